@@ -1,0 +1,1 @@
+"""The lifelong-depth command."""

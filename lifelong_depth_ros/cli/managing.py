@@ -1,0 +1,47 @@
+"""list, rollback and forget."""
+
+from argparse import Namespace
+
+from lifelong_depth_ros.cli.tables import format_table
+from lifelong_depth_ros.metrics import format_score
+from lifelong_depth_ros.settings import StoreSettings
+from lifelong_depth_ros.store.models import Store
+
+
+def store_of(options: Namespace) -> Store:
+    return Store(StoreSettings(options.store).path)
+
+
+def run_list(options: Namespace) -> None:
+    store = store_of(options)
+    rows = [
+        [
+            name,
+            str(record.version),
+            record.origin,
+            str(record.samples),
+            format_score(record.scores.get("delta1")),
+            record.created,
+        ]
+        for name, record in store.environments().items()
+    ]
+    print(f"{store.path} ({store.backbone().name})")
+    print(
+        format_table(
+            ["environment", "version", "origin", "samples", "held-out δ1", "created"], rows
+        )
+    )
+    for folder in sorted(store.path.glob("samples/*/recorded")):
+        if count := len(list(folder.glob("*.sample"))):
+            print(f"{folder.parent.name}: {count} samples are recorded and not yet learned")
+
+
+def run_rollback(options: Namespace) -> None:
+    print(
+        f"{options.name!r} is back at version {store_of(options).rollback(options.name).version}."
+    )
+
+
+def run_forget(options: Namespace) -> None:
+    store_of(options).forget(options.name)
+    print(f"{options.name!r} and its images are deleted.")

@@ -1,0 +1,98 @@
+"""predict and evaluate."""
+
+import io
+from argparse import Namespace
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from lifelong_depth_ros.evaluation.evaluate import UNKNOWN, evaluate
+from lifelong_depth_ros.evaluation.panels import encoded, panel
+from lifelong_depth_ros.evaluation.report import evaluation_report
+from lifelong_depth_ros.inference.estimator import Estimate, Estimator
+from lifelong_depth_ros.inference.outputs import output_messages
+from lifelong_depth_ros.metrics import describe
+from lifelong_depth_ros.sensors.frames import Frame
+from lifelong_depth_ros.settings import ComputeSettings, EstimateSettings
+from lifelong_depth_ros.sources.bag_source import BagSource
+from lifelong_depth_ros.sources.bag_writer import writing_bag
+from lifelong_depth_ros.sources.bags import make
+from lifelong_depth_ros.sources.opening import open_source
+from lifelong_depth_ros.sources.pictures import Pictures
+from lifelong_depth_ros.sources.prefetch import prefetched
+from lifelong_depth_ros.store.files import write_atomically, write_json
+
+Results = Iterator[tuple[Frame, Estimate]]
+
+
+def _estimator(options: Namespace) -> Estimator:
+    groups = asdict(EstimateSettings.pick(vars(options))) | asdict(
+        ComputeSettings.pick(vars(options))
+    )
+    return Estimator(options.store, **groups)
+
+
+def _heads(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count}" for name, count in counts.items())
+
+
+def run_predict(options: Namespace) -> None:
+    output = options.output or Path(f"{options.source.resolve().stem}_depth")
+    used, warnings = Counter[str](), Counter[str]()
+    with open_source(options.source, vars(options)) as source:
+        estimator = _estimator(options)
+
+        def results() -> Results:
+            for frame in tqdm(
+                prefetched(source.frames()), "predicting", len(source), disable=None, leave=False
+            ):
+                if isinstance(source, Pictures):
+                    estimator.reset()
+                estimate = estimator.estimate(frame.image, frame.camera)
+                used[estimate.environment or UNKNOWN] += 1
+                warnings[estimate.warning] += 1
+                yield frame, estimate
+
+        (_write_bag if isinstance(source, BagSource) else _write_files)(results(), output)
+    print(f"Wrote {output}. Frames by head: {_heads(used)}.")
+    for warning in filter(None, warnings):
+        print(f"{warnings[warning]} of {used.total()}: {warning}")
+
+
+def _write_bag(results: Results, path: Path) -> None:
+    with writing_bag(path) as bag:
+        last_ns = 0
+        for frame, estimate in results:
+            last_ns = max(last_ns + 1, frame.stamp_ns)  # a bag's own time never runs backwards
+            for topic, message in output_messages(make, frame, estimate):
+                bag.write(f"/{topic}", last_ns, message)
+
+
+def _write_files(results: Results, folder: Path) -> None:
+    seen = Counter[str]()
+    for frame, estimate in results:
+        assert estimate.uncertainty is not None
+        stem = Path(frame.frame_id).stem
+        seen[stem] += 1
+        stem += f"~{seen[stem]}" * (seen[stem] > 1)
+        for name, layer in (("depth", estimate.depth), ("uncertainty", estimate.uncertainty)):
+            content = io.BytesIO()
+            np.save(content, layer)
+            write_atomically(folder / f"{stem}_{name}.npy", content.getvalue())
+        preview = panel(frame, None, estimate.depth, estimate.uncertainty, tile_width=640)
+        write_atomically(folder / f"{stem}_preview.jpg", encoded(preview))
+
+
+def run_evaluate(options: Namespace) -> None:
+    with open_source(options.source, vars(options)) as source:
+        evaluation = evaluate(_estimator(options), source, panels=8 if options.report else 0)
+    print(f"{evaluation.frames} frames. By head: {_heads(evaluation.environments)}.")
+    print(describe(evaluation.scores))
+    if options.json:
+        write_json(options.json, evaluation.summary())
+    if options.report:
+        write_atomically(options.report, evaluation_report(evaluation).encode())

@@ -1,0 +1,20 @@
+"""The error that front ends show as one message, without a traceback."""
+
+
+class DepthError(Exception):
+    """A problem that the user can fix. The message names the cause and the remedy."""
+
+
+def explain(error: BaseException) -> str:
+    """One line for a log or a terminal."""
+    if isinstance(error, DepthError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        place = f": {error.filename}" if error.filename else ""
+        return f"{error.strerror}{place}. Check the path, its permissions and the free disk space."
+    first_line = str(error).strip().partition("\n")[0]
+    if isinstance(error, MemoryError) or any(
+        words in first_line for words in ("out of memory", "allocate memory")
+    ):
+        return "Out of memory. Close other programs, lower max_samples or raise gpu_memory_mb."
+    return f"Unexpected {type(error).__name__}: {first_line}"

@@ -1,0 +1,98 @@
+"""The doctor's checks, the same for a bag and for a live robot."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lifelong_depth_ros.errors import DepthError, explain
+from lifelong_depth_ros.evaluation.evaluate import with_truth
+from lifelong_depth_ros.evaluation.panels import encoded, overlay
+from lifelong_depth_ros.inference.reference import Reference
+from lifelong_depth_ros.learning.audit import label_fault
+from lifelong_depth_ros.learning.plan import MIN_SAMPLES, make_plan
+from lifelong_depth_ros.learning.trials import Bench
+from lifelong_depth_ros.sensors.frames import Labelled
+from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
+from lifelong_depth_ros.store.environments import encoder_source
+from lifelong_depth_ros.store.files import write_atomically
+from lifelong_depth_ros.store.models import Store
+from lifelong_depth_ros.store.records import PRETRAINED
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    ok: bool
+    text: str
+
+
+def attempt(subject: str, check: Callable[[], str]) -> Finding:
+    try:
+        return Finding(subject, True, check())
+    except (DepthError, OSError) as error:
+        return Finding(subject, False, explain(error))
+
+
+def check_computer(store: Store, compute: ComputeSettings) -> Iterator[Finding]:
+    def models() -> str:
+        records = store.environments()
+        for record in records.values():
+            store.read(record.head)
+        return f"{store.path} holds {', '.join(records) or 'nothing'}"
+
+    def engine() -> str:
+        backbone = store.backbone()
+        newest = max(store.environments().values(), key=lambda r: r.version, default=None)
+        source = encoder_source(
+            store, backbone.name, newest.encoder if newest else PRETRAINED, compute.weights
+        )
+        size = backbone.input_size(
+            (640, 480), newest.pixels if newest else backbone.pixels_for("default")
+        )
+        found = Bench(source, compute).engine(size)
+        difference = Reference(source, size).disagreement(found)
+        if difference > 1.2 * found.disagreement + 0.01:
+            raise DepthError(
+                f"{found.name} is {difference:.1%} off plain torch. Delete ~/.cache/lifelong_depth."
+            )
+        return f"{found.name}; its features are within {difference:.1%} of plain torch's"
+
+    yield attempt("store", models)
+    yield attempt("engine", engine)
+
+
+def check_labels(
+    items: Sequence[Labelled], store: Store, compute: ComputeSettings, picture: Path
+) -> Iterator[Finding]:
+    def calibration() -> str:
+        camera = items[0].frame().camera
+        view = np.degrees(2 * np.arctan(camera.width / 2 / camera.fx))
+        kind = "rectified here" if camera.lens else "taken as it is"
+        return f"{camera.width}×{camera.height}, fx {camera.fx:.1f}, {view:.0f}° wide, {kind}"
+
+    def coverage() -> str:
+        frame, truth = with_truth(items[len(items) // 2])
+        write_atomically(picture, encoded(overlay(frame, truth), ".png"))
+        if not truth.any():
+            raise DepthError(
+                f"No range data falls in the image ({picture}). Check the mounting in tf."
+            )
+        rows, depths = np.flatnonzero(truth.any(1)), truth[truth > 0]
+        return (
+            f"{len(depths):,} labels from {depths.min():.1f} to {depths.max():.1f} m on rows "
+            f"{rows[0]} to {rows[-1]}; drawn over the image in {picture}"
+        )
+
+    def alignment() -> str:
+        if len(items) < MIN_SAMPLES:
+            return f"not checked: that needs {MIN_SAMPLES} frames"
+        plan = make_plan(store, "", items, LearnSettings(), compute)
+        if fault := label_fault(plan):
+            raise DepthError(fault)
+        return "no wrong unit, extrinsic or delay is apparent"
+
+    yield attempt("calibration", calibration)
+    yield attempt("labels", coverage)
+    yield attempt("alignment", alignment)

@@ -1,0 +1,62 @@
+"""Scoring an estimator on a source."""
+
+import base64
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from tqdm import tqdm
+
+from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.evaluation.panels import encoded, panel
+from lifelong_depth_ros.inference.estimator import Estimator
+from lifelong_depth_ros.metrics import Average, Scores, score_image
+from lifelong_depth_ros.sensors.frames import Frame, Labelled
+from lifelong_depth_ros.sources.prefetch import prefetched
+from lifelong_depth_ros.sources.source import Source, skipping_bad
+
+UNKNOWN = "(unknown)"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    source: str
+    frames: int
+    scores: Scores
+    environments: dict[str, int]  # frames that each head answered
+    panels: list[str]  # JPEG in base64
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "frames": self.frames,
+            **self.scores,
+            "environments": self.environments,
+        }
+
+
+def with_truth(item: Labelled) -> tuple[Frame, Array]:
+    frame = item.frame()
+    return frame, item.labels(frame.camera)
+
+
+def evaluate(estimator: Estimator, source: Source, panels: int = 0) -> Evaluation:
+    average, used, pictures = Average(), Counter[str](), list[str]()
+    estimator.reset()
+    labelled = prefetched(skipping_bad(with_truth, source.labelled()))
+    for index, (frame, truth) in enumerate(
+        tqdm(labelled, "evaluating", len(source), disable=None, leave=False)
+    ):
+        estimate = estimator.estimate(frame.image, frame.camera)
+        assert estimate.uncertainty is not None
+        average.add(score_image(estimate.depth, estimate.uncertainty, truth))
+        used[estimate.environment or UNKNOWN] += 1
+        if len(pictures) < panels and index * panels >= len(pictures) * len(source):
+            picture = panel(frame, truth, estimate.depth, estimate.uncertainty)
+            pictures.append(base64.b64encode(encoded(picture)).decode())
+    if not average.frames:
+        raise DepthError(
+            f"No range data of {source.path} falls in its images. Check the mounting in tf."
+        )
+    return Evaluation(str(source.path), average.frames, average.scores(), dict(used), pictures)

@@ -1,0 +1,159 @@
+"""Strategies × learning orders with equal budgets. Each stage is a store, learned only once."""
+
+import json
+import logging
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from lifelong_depth_ros.evaluation.evaluate import evaluate
+from lifelong_depth_ros.inference.estimator import Estimator
+from lifelong_depth_ros.learning.run import learn
+from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE
+from lifelong_depth_ros.sensors.frames import SampleSource
+from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
+from lifelong_depth_ros.sources.opening import open_source
+from lifelong_depth_ros.sources.staging import fingerprint, stage
+from lifelong_depth_ros.store import tensors
+from lifelong_depth_ros.store.files import locked, write_json
+from lifelong_depth_ros.store.models import Store
+from lifelong_depth_ros.store.records import STARTER
+
+ALL_SAMPLES = 100_000
+Stage = dict[str, Any]  # learned, passed, message, scores and panels by environment
+
+
+@dataclass(frozen=True)
+class Place:
+    name: str
+    train: Path
+    test: Path
+
+
+@dataclass(frozen=True)
+class Variant:
+    strategy: str
+    without: str = "nothing"
+
+    def __str__(self) -> str:
+        return self.strategy + f" without {self.without}" * (self.without != "nothing")
+
+
+class Study:
+    """Several processes may share one folder: each stage is locked while it is learned."""
+
+    def __init__(self, places: Sequence[Place], folder: Path, options: Mapping[str, Any]) -> None:
+        self._places = {place.name: place for place in places}
+        self._folder, self._options = folder.absolute(), options
+        self.settings, self._compute = LearnSettings.pick(options), ComputeSettings.pick(options)
+        self._samples: dict[str, list[SampleSource]] = {}
+
+    def run(self, variant: Variant, order: Sequence[str]) -> dict[str, Any]:
+        if variant.strategy == "joint":
+            stages = [self._stage(variant, tuple(sorted(order)))[1]]
+        elif variant.strategy == "single":
+            stages = [self._stage(variant, (name,))[1] for name in order]
+        else:
+            stages = [self._stage(variant, tuple(order[: end + 1]))[1] for end in range(len(order))]
+        final = {name: scores for item in stages for name, scores in item["scores"].items()}
+        first = {name: s for item in reversed(stages) for name, s in item["scores"].items()}
+        drops = [first[name]["delta1"] - final[name]["delta1"] for name in order[:-1]]
+        return {
+            "variant": str(variant),
+            "order": list(order),
+            "stages": [
+                {key: value for key, value in item.items() if key != "panels"} for item in stages
+            ],
+            "final": {name: final[name] for name in self._places if name in final},
+            "mean": {
+                metric: _mean([s[metric] for s in final.values()])
+                for metric in ("rmse", "rel", "delta1")
+            },
+            "forgetting": _mean(drops) if variant.strategy not in ("single", "joint") else None,
+            "panels": {
+                name: picture for item in stages for name, picture in item["panels"].items()
+            },
+        }
+
+    def _stage(
+        self, variant: Variant, names: tuple[str, ...], seed_only: bool = False
+    ) -> tuple[Path, Stage]:
+        settings = replace(self.settings, **asdict(variant), check_labels=False)
+        if (
+            seed_only
+        ):  # joint training needs the other places' samples in its store, not their models
+            settings = replace(settings, strategy="single", steps=1, replay_samples=ALL_SAMPLES)
+        elif len(names) == 1:  # with nothing to protect, the strategies are one and the same
+            keeps_encoder = variant.strategy == "freeze" and settings.backbone in (
+                "auto",
+                DEFAULT_BACKBONE,
+            )
+            without = variant.without if variant.without == "uncertainty" else "nothing"
+            settings = replace(
+                settings, strategy="freeze" if keeps_encoder else "single", without=without
+            )
+        sources = [
+            path for name in names for path in (self._places[name].train, self._places[name].test)
+        ]
+        key = tensors.digest(repr((settings, names, fingerprint(sources, self._options))).encode())
+        folder = self._folder / "stages" / f"{'-'.join(names)[:120]}-{settings.strategy}-{key[:10]}"
+        result = folder / "result.json"
+        seeding = seed_only or variant.strategy == "joint"
+        if not result.exists():
+            parent = self._stage(variant, names[:-1], seeding)[0] if len(names) > 1 else None
+            with locked(folder.with_suffix(".lock")):
+                if not result.exists():
+                    write_json(result, self._learn(folder, parent, names, settings, seed_only))
+        return folder, json.loads(result.read_bytes())
+
+    def _learn(
+        self,
+        folder: Path,
+        parent: Path | None,
+        names: tuple[str, ...],
+        settings: LearnSettings,
+        seed_only: bool,
+    ) -> Stage:
+        logging.getLogger(__name__).info(
+            "%s: %s", Variant(settings.strategy, settings.without), " → ".join(names)
+        )
+        store, verdict = Store(folder / "store"), folder / "verdict.json"
+        if not store.path.exists():
+            fresh = Store(folder / "unfinished")
+            shutil.rmtree(fresh.path, ignore_errors=True)
+            if parent:  # files are replaced, never changed, so links make a true copy
+                ignored = shutil.ignore_patterns(".*")
+                shutil.copytree(parent / "store", fresh.path, copy_function=os.link, ignore=ignored)
+            else:
+                fresh.forget(STARTER)
+            fresh.path.rename(store.path)
+        if not verdict.exists():
+            outcome = learn(
+                store, names[-1], self._staged(names[-1]), settings, self._compute, enforce=False
+            )
+            write_json(
+                verdict,
+                {"learned": names[-1], "passed": outcome.passed, "message": outcome.message},
+            )
+        scores, panels = {}, {}
+        for name in () if seed_only else names:
+            estimator = Estimator(store.path, name, **asdict(self._compute))
+            with open_source(self._places[name].test, self._options) as source:
+                evaluation = evaluate(estimator, source, panels=1)
+            scores[name], panels[name] = evaluation.scores, evaluation.panels[0]
+        return {**json.loads(verdict.read_bytes()), "scores": scores, "panels": panels}
+
+    def _staged(self, name: str) -> list[SampleSource]:
+        if name not in self._samples:
+            with locked(self._folder / f".{name}.lock"):
+                paths = [self._places[name].train]
+                self._samples[name] = stage(Store(self._folder), name, paths, self._options)
+        return self._samples[name]
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known and len(known) == len(values) else None

@@ -1,0 +1,100 @@
+"""Builds the fastest CPU engine that agrees with plain torch. Run as a process by cpu_engine."""
+
+import json
+import platform
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lifelong_depth_ros.arrays import Array, Tensors
+from lifelong_depth_ros.errors import DepthError, explain
+from lifelong_depth_ros.inference.cpu_engine import CompiledGraphs, checksum
+from lifelong_depth_ros.inference.onnx_graphs import to_onnx
+from lifelong_depth_ros.inference.quantise import quantise
+from lifelong_depth_ros.inference.ranges import PRETRAINED_RANGES, RANGES_PREFIX
+from lifelong_depth_ros.inference.reference import TOLERANCES, Reference
+from lifelong_depth_ros.inference.runtime import OPTIONS, core, ov
+from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE
+from lifelong_depth_ros.model.weights import EncoderSource
+from lifelong_depth_ros.store import tensors
+from lifelong_depth_ros.store.files import write_atomically
+
+# Without VNNI instructions, sums of 8-bit products saturate unless weights keep to 7 bits.
+CANDIDATES = (("int8", 127), ("int8", 63), ("half", 0), ("full", 0))
+
+
+class _AllMaps(torch.nn.Module):
+    """Keeps the head's optional argument out of the traced graph."""
+
+    def __init__(self, head: torch.nn.Module) -> None:
+        super().__init__()
+        self.head = head
+
+    def forward(self, features: torch.Tensor, rays: torch.Tensor) -> Any:
+        return self.head(features, rays)
+
+
+def activation_ranges(source: EncoderSource) -> Tensors:
+    if source.backbone_name != DEFAULT_BACKBONE or platform.machine() != "x86_64":
+        return {}
+    path = Path(source.trained_file or PRETRAINED_RANGES)
+    content = tensors.read(path, "Reinstall lifelong_depth_ros.")[0]
+    return {name: item for name, item in content.items() if name.startswith(RANGES_PREFIX)}
+
+
+def compile_graph(graph: Any, full: bool) -> Any:
+    """Left to itself, OpenVINO takes bf16 or fp16 where the processor has them."""
+    return core().compile_model(
+        graph, "CPU", OPTIONS | ({"INFERENCE_PRECISION_HINT": "f32"} if full else {})
+    )
+
+
+def build(source: EncoderSource, size: tuple[int, int], lowest: str, path: Path) -> None:
+    reference = Reference(source, size)
+    image, rays = torch.tensor(reference.image[None]), torch.tensor(reference.rays[None])
+    encoder_onnx = to_onnx(reference.encoder, {"image": image}, ["features", "key"])
+    head_inputs = {"features": reference.features, "rays": rays}
+    head_onnx = to_onnx(
+        _AllMaps(reference.head), head_inputs, ["log_depth", "log_sigma", "support"], False
+    )
+    ranges = activation_ranges(source) if lowest == "auto" else {}
+    for precision, weight_limit in CANDIDATES:
+        if (precision == "int8" and not ranges) or (precision == "half" and lowest == "full"):
+            continue
+        graph = core().read_model(encoder_onnx)
+        if precision == "int8":
+            quantise(graph, reference.encoder, ranges, weight_limit)
+        encoder = compile_graph(graph, precision == "full")
+        # The light head is a small share of the time, and bf16 would step its depth by 1%.
+        exact_head = precision == "full" or source.backbone_name == DEFAULT_BACKBONE
+        head = core().read_model(head_onnx)
+        depth_only = ov.Model(head.get_results()[::2], head.get_parameters())
+        heads = {
+            False: compile_graph(depth_only, exact_head),
+            True: compile_graph(head, exact_head),
+        }
+        floats = encoder.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        name = f"OpenVINO, int8 and {floats}" if precision == "int8" else f"OpenVINO, {floats}"
+        disagreement = reference.disagreement(CompiledGraphs(encoder, heads, name, 0.0))
+        if disagreement <= TOLERANCES[precision]:
+            compiled = {"encoder": encoder, "depth_only": heads[False], "with_sigma": heads[True]}
+            blobs = {part: _blob(model) for part, model in compiled.items()}
+            description = {"name": name, "disagreement": disagreement, "checksum": checksum(blobs)}
+            write_atomically(path, tensors.encode(blobs, **description))
+            return
+    raise DepthError("OpenVINO's results disagree with torch's. Reinstall or upgrade openvino.")
+
+
+def _blob(compiled: Any) -> Array:
+    return np.frombuffer(compiled.export_model().getbuffer(), np.uint8)
+
+
+if __name__ == "__main__":
+    fields, (width, height), wanted, target = json.loads(sys.argv[1])
+    try:
+        build(EncoderSource(**fields), (width, height), wanted, Path(target))
+    except Exception as error:
+        sys.exit(explain(error))

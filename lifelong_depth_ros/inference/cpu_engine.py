@@ -1,0 +1,122 @@
+"""The CPU engine: OpenVINO graphs, built once for each input size and cached on disk."""
+
+import contextlib
+import hashlib
+import io
+import json
+import logging
+import os
+import subprocess
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.inference.runtime import OPTIONS, core, ov
+from lifelong_depth_ros.model.metres import Maps
+from lifelong_depth_ros.model.weights import EncoderSource
+from lifelong_depth_ros.store import tensors
+from lifelong_depth_ros.store.environments import Environment
+from lifelong_depth_ros.store.files import locked
+
+# Raise this when a change to the networks or to quantisation outdates cached engines.
+RECIPE = 1
+ENGINES_KEPT = 24
+
+
+def cache_file(source: EncoderSource, size: tuple[int, int], precision: str) -> Path:
+    processor = [
+        core().get_property("CPU", name)
+        for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+    ]
+    processor += [os.environ.get("ONEDNN_MAX_CPU_ISA"), len(os.sched_getaffinity(0))]
+    identity = repr((RECIPE, source.identity, precision, ov.get_version(), processor))
+    home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+    key = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    return home / "lifelong_depth" / f"{source.backbone_name}-{size[0]}x{size[1]}-{key}.engine"
+
+
+class CompiledGraphs:
+    """The head's weights are inputs of its graph, so a new head needs no rebuild."""
+
+    def __init__(
+        self, encoder: Any, heads: dict[bool, Any], name: str, disagreement: float
+    ) -> None:
+        self.name, self.disagreement = name, disagreement
+        self._encoder = encoder.create_infer_request()
+        self._heads = {wanted: head.create_infer_request() for wanted, head in heads.items()}
+        self._loaded: dict[bool, Environment] = {}
+
+    def encode(self, image: Array) -> Array:
+        self._encoder.get_input_tensor().data[0] = image
+        self._encoder.infer(share_outputs=True)
+        key: Array = self._encoder.get_output_tensor(1).data[0].copy()
+        return key
+
+    def features(self) -> Array:
+        features: Array = self._encoder.get_output_tensor(0).data
+        return features
+
+    def decode(self, environment: Environment, rays: Array, with_sigma: bool) -> Maps:
+        head = self._heads[with_sigma]
+        if self._loaded.get(with_sigma) is not environment:
+            for port in head.model_inputs[2:]:
+                head.get_tensor(port).data[...] = environment.head[
+                    port.any_name.removeprefix("head.")
+                ]
+            self._loaded[with_sigma] = environment
+        head.set_tensor("features", self._encoder.get_output_tensor(0))
+        head.get_tensor("rays").data[0] = rays
+        maps = [output[0] for output in head.infer().values()]
+        return Maps(maps[0], maps[1] if with_sigma else None, maps[-1])
+
+
+class CpuEngine(CompiledGraphs):
+    def __init__(self, source: EncoderSource, size: tuple[int, int], precision: str) -> None:
+        path = cache_file(source, size, precision)
+        if (cached := _read(path)) is None:
+            with locked(path.with_suffix(".lock")):
+                # Another process may have built it while this one waited for the lock.
+                if (cached := _read(path)) is None:
+                    _build(source, size, precision, path)
+        blobs, description = cached or tensors.read(path, "Delete it.")
+        encoder, depth_only, with_sigma = (
+            core().import_model(io.BytesIO(blobs.pop(name)), "CPU", OPTIONS)
+            for name in ("encoder", "depth_only", "with_sigma")
+        )
+        heads = {False: depth_only, True: with_sigma}
+        super().__init__(encoder, heads, description["name"], description["disagreement"])
+        with contextlib.suppress(OSError):  # a read-only cache is fine
+            path.touch()
+
+
+def checksum(blobs: dict[str, Array]) -> str:
+    return "".join(hashlib.sha256(blobs[name].data).hexdigest()[:16] for name in sorted(blobs))
+
+
+def _read(path: Path) -> tuple[dict[str, Array], dict[str, Any]] | None:
+    """None if the engine is not built yet, or damaged."""
+    try:
+        blobs, description = tensors.read(path, "")
+    except (FileNotFoundError, DepthError):
+        return None
+    return (blobs, description) if checksum(blobs) == description.get("checksum") else None
+
+
+def _build(source: EncoderSource, size: tuple[int, int], precision: str, path: Path) -> None:
+    """In a process of its own: a node never holds torch's memory, nor waits for its lock."""
+    logging.getLogger(__name__).info("Building the %d×%d engine, once.", *size)
+    request = json.dumps([asdict(source), size, precision, str(path)])
+    command = [sys.executable, "-m", "lifelong_depth_ros.inference.cpu_build", request]
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if result.returncode:
+        lines = result.stderr.strip().splitlines()
+        raise DepthError(
+            lines[-1] if lines else "Building the engine was stopped. Is memory short?"
+        )
+    engines = sorted(path.parent.glob("*.engine"), key=lambda file: file.stat().st_mtime)
+    for unused in engines[:-ENGINES_KEPT]:
+        unused.unlink(missing_ok=True)
+        unused.with_suffix(".lock").unlink(missing_ok=True)

@@ -1,0 +1,44 @@
+"""One environment as a single ONNX graph, for TensorRT and other runtimes."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from lifelong_depth_ros.inference.onnx_graphs import to_onnx
+from lifelong_depth_ros.model.backbones import rays
+from lifelong_depth_ros.model.base import Encoder, Head
+from lifelong_depth_ros.model.networks import load_encoder, load_head
+from lifelong_depth_ros.sensors.camera import Camera
+from lifelong_depth_ros.store.environments import Environment, encoder_source
+from lifelong_depth_ros.store.files import write_atomically
+from lifelong_depth_ros.store.models import Store
+
+
+class _Network(nn.Module):
+    def __init__(self, encoder: Encoder, head: Head, grid: Tensor) -> None:
+        super().__init__()
+        self.encoder, self.head, self.grid = encoder, head, grid
+
+    def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        log_depth, log_sigma, support = self.head(self.encoder(image)[0], self.grid)
+        return log_depth.exp(), (log_depth + log_sigma).exp(), support.sigmoid()
+
+
+def export_onnx(
+    store: Store, name: str, camera: Camera, path: Path, weights: str = ""
+) -> tuple[int, int]:
+    """The camera is built into the graph. Returns the width and height of its input."""
+    record, backbone = store.require(name), store.backbone()
+    size = backbone.input_size(camera.size, record.pixels)
+    encoder = load_encoder(encoder_source(store, backbone.name, record.encoder, weights))
+    encoder.specialise(size)
+    head = load_head(backbone.name, Environment.read(store, record).head)
+    network = _Network(
+        encoder, head, torch.tensor(rays(camera.resized(*size), backbone.cell)[None])
+    )
+    image = torch.zeros(1, size[1], size[0], 3)
+    write_atomically(
+        path, to_onnx(network, {"image": image}, ["depth", "raw_uncertainty", "support"])
+    )
+    return size

@@ -1,0 +1,122 @@
+"""The depth node's messages, which `predict` also writes into bags."""
+
+from collections.abc import Collection, Iterator
+
+import cv2
+import numpy as np
+
+from lifelong_depth_ros.arrays import Array, Message
+from lifelong_depth_ros.inference.estimator import Estimate
+from lifelong_depth_ros.sensors import messages
+from lifelong_depth_ros.sensors.frames import Frame
+from lifelong_depth_ros.sensors.rectify import rectify
+from lifelong_depth_ros.sensors.transforms import OPTICAL_FROM_BODY
+
+ENVIRONMENT = "lifelong_depth_ros/msg/Environment"
+# msg/Environment.msg without its comments, for machines that have no ROS.
+ENVIRONMENT_DEFINITION = """std_msgs/Header header
+string name
+float32 familiarity
+uint32 version
+"""
+TYPES = {
+    "depth/image": messages.IMAGE,
+    "depth/camera_info": messages.CAMERA_INFO,
+    "depth/uncertainty": messages.IMAGE,
+    "depth/environment": ENVIRONMENT,
+    "depth/image_mm": messages.IMAGE,
+    "depth/color": messages.IMAGE,
+    "depth/preview": messages.IMAGE,
+    "depth/points": messages.CLOUD,
+}
+CORE_TOPICS = tuple(TYPES)[:4]
+POINT = np.dtype([(name, "f4") for name in ("x", "y", "z", "rgb", "sigma")])
+PREVIEW_RANGE_M = (0.4, 80.0)
+
+
+def colourise(metres: Array, limits: tuple[float, float] = PREVIEW_RANGE_M) -> Array:
+    """RGB on a log scale: red at the lower limit, blue at the upper, black where unknown."""
+    known = metres > 0
+    level = np.log(limits[1] / np.where(known, metres, 1)) * (230 / np.log(limits[1] / limits[0]))
+    colours = cv2.applyColorMap((level + 15).clip(15, 245).astype(np.uint8), cv2.COLORMAP_TURBO)
+    return cv2.cvtColor(
+        cv2.bitwise_and(colours, colours, mask=known.view(np.uint8)), cv2.COLOR_BGR2RGB
+    )
+
+
+def millimetres(depth: Array) -> Array:
+    """0, which means invalid, where depth is unknown or would not fit into 16 bits."""
+    return np.where(depth < 65.5, depth * 1000 + 0.5, 0).astype(np.uint16)
+
+
+def is_body_frame(frame_id: str, axes: str) -> bool:
+    """By REP 103 and 105, a frame called a link has x forward unless it is called optical."""
+    return axes == "body" or (axes == "auto" and "link" in frame_id and "optical" not in frame_id)
+
+
+def points(frame: Frame, estimate: Estimate, columns: int, body_axes: bool) -> Array:
+    """The nearest pixel of each block, however uncertain: thinning must not clear an obstacle."""
+    assert estimate.uncertainty is not None
+    camera = frame.camera
+    block = max(1, camera.width // columns)
+    stride = max(1, block // 4)  # still finer than anything the network resolves
+    side, depth = block // stride, estimate.depth[::stride, ::stride]
+    down, across = -(-depth.shape[0] // side), -(-depth.shape[1] // side)
+    padded = np.full((down * side, across * side), np.inf, np.float32)
+    np.fmin(depth, np.inf, out=padded[: depth.shape[0], : depth.shape[1]])
+    blocks = padded.reshape(down, side, across, side).swapaxes(1, 2).reshape(down, across, -1)
+    nearest = blocks.argmin(-1)
+    known = np.isfinite(np.take_along_axis(blocks, nearest[..., None], -1)[..., 0])
+    block_rows, block_columns = np.nonzero(known)
+    v = (block_rows * side + nearest[known] // side) * stride
+    u = (block_columns * side + nearest[known] % side) * stride
+
+    xyz = camera.back_project(u, v, estimate.depth[v, u])
+    cloud = np.empty(len(xyz), POINT)
+    cloud["x"], cloud["y"], cloud["z"] = (xyz @ OPTICAL_FROM_BODY[:3, :3] if body_axes else xyz).T
+    colours = rectify(frame.image, camera, (across, down))[known]
+    cloud["rgb"] = (colours @ np.array([1 << 16, 1 << 8, 1], np.uint32)).view(np.float32)
+    cloud["sigma"] = estimate.uncertainty[v, u]
+    return cloud
+
+
+def output_messages(
+    make: messages.Make,
+    frame: Frame,
+    estimate: Estimate,
+    topics: Collection[str] = CORE_TOPICS,
+    cloud_columns: int = 160,
+    camera_axes: str = "auto",
+) -> Iterator[tuple[str, Message]]:
+    head = messages.header(make, frame.stamp_ns, frame.frame_id)
+    if "depth/camera_info" in topics:
+        yield "depth/camera_info", messages.camera_info(make, head, frame.camera)
+    yield from estimate_messages(make, head, estimate, topics)
+    if "depth/color" in topics:
+        colour = rectify(frame.image, frame.camera, frame.camera.size)
+        yield "depth/color", messages.image(make, head, colour, "rgb8")
+    # An empty cloud would tell a costmap that all is well; silence makes it stop the robot.
+    if "depth/points" in topics and estimate.environment and not estimate.blank:
+        cloud = points(frame, estimate, cloud_columns, is_body_frame(frame.frame_id, camera_axes))
+        if len(cloud):
+            yield "depth/points", messages.cloud(make, head, cloud)
+
+
+def estimate_messages(
+    make: messages.Make, head: Message, estimate: Estimate, topics: Collection[str]
+) -> Iterator[tuple[str, Message]]:
+    """The outputs that need no calibration."""
+    if "depth/image" in topics:
+        yield "depth/image", messages.image(make, head, estimate.depth, "32FC1")
+    if "depth/uncertainty" in topics and estimate.uncertainty is not None:
+        yield "depth/uncertainty", messages.image(make, head, estimate.uncertainty, "32FC1")
+    if "depth/environment" in topics:
+        fields = {"familiarity": estimate.familiarity, "version": estimate.version}
+        yield (
+            "depth/environment",
+            make(ENVIRONMENT, header=head, name=estimate.environment, **fields),
+        )
+    if "depth/image_mm" in topics:
+        yield "depth/image_mm", messages.image(make, head, millimetres(estimate.depth), "16UC1")
+    if "depth/preview" in topics:
+        yield "depth/preview", messages.image(make, head, colourise(estimate.depth), "rgb8")

@@ -1,0 +1,121 @@
+"""Catching labels that are wrong as a whole, which a model would learn without complaint."""
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.learning.plan import PROBES, Plan
+from lifelong_depth_ros.learning.progress import evenly
+from lifelong_depth_ros.learning.trials import Trial
+
+PLAUSIBLE_MEDIAN_M = (0.08, 150.0)
+MAX_SCALE_RATIO = 4.0
+SHIFTS_DEGREES = np.arange(-9, 9.1, 1.5)
+ROLLS_DEGREES = np.arange(-7.5, 7.6, 2.5)
+MISALIGNED_DEGREES = 2.9
+CLEAR_GAIN = 0.1
+MIN_FRAMES, MIN_ROW_SPAN = 6, 0.15
+
+
+def label_fault(plan: Plan) -> str:
+    """The likely cause if the labels are wrong; empty if nothing is apparent."""
+    median_m = plan.profile.median_m
+    if (fault := unit_fault(median_m)) or plan.nearest is None:
+        return fault
+    record, probes = plan.nearest.record, evenly(plan.train, PROBES)
+    trials = plan.bench(record.encoder).trials([plan.nearest.environment], probes, record.pixels)[0]
+    trusted = plan.familiar and plan.has_light_head and plan.settings.start_from != "none"
+    return unit_fault(median_m, trials if trusted else ()) or alignment_fault(trials)
+
+
+def unit_fault(median_m: float, familiar_trials: Sequence[Trial] = ()) -> str:
+    """Why the labels cannot be metres; empty if they can."""
+    remedy = "Integer depth must be millimetres, and float depth and clouds metres."
+    if not PLAUSIBLE_MEDIAN_M[0] < median_m < PLAUSIBLE_MEDIAN_M[1]:
+        mistake = "millimetres taken for metres" if median_m > 1 else "metres taken for millimetres"
+        return f"The labels' median is {median_m:.4g} m: probably {mistake}. {remedy}"
+    ratios = [np.median(t.truth / np.exp(t.at_labels(t.maps.log_depth))) for t in familiar_trials]
+    ratio = float(np.median(ratios)) if ratios else 1.0
+    if not 1 / MAX_SCALE_RATIO < ratio < MAX_SCALE_RATIO:
+        return (
+            f"The labels are {ratio:.3g} times what a head that knows such scenes sees: probably "
+            f"a wrong depth unit or focal length. {remedy} If they are right, set start_from to none."
+        )
+    return ""
+
+
+def alignment_fault(trials: Sequence[Trial]) -> str:
+    """Why the labels do not sit on the image, judged by a head that never trained on them.
+
+    That head's metres may be wrong; only where it sees depth change matters.
+    """
+    usable = [t for t in trials if np.ptp(t.rows) > MIN_ROW_SPAN * t.camera.height]
+    if len(usable) < MIN_FRAMES:
+        return ""
+    fits = np.array([_fit_by_turn(trial) for trial in usable])  # frame, roll, down, across
+    centre = tuple(side // 2 for side in fits.shape[1:])
+    mean = fits.mean(0)
+    best = np.unravel_index(mean.argmax(), mean.shape)
+    turn = math.hypot(ROLLS_DEGREES[best[0]], SHIFTS_DEGREES[best[1]], SHIFTS_DEGREES[best[2]])
+
+    level = fits[:, centre[0]].reshape(len(fits), -1)
+    down, across = np.unravel_index(level.argmax(1), fits.shape[2:])
+    moved = np.hypot(SHIFTS_DEGREES[down], SHIFTS_DEGREES[across]) > MISALIGNED_DEGREES
+    clearly_moved = moved & (level.max(1) > fits[(slice(None), *centre)] + 2 * CLEAR_GAIN)
+    steady = mean.max() > 0.75 * level.max(1).mean()
+    if turn > MISALIGNED_DEGREES and mean.max() > mean[centre] + CLEAR_GAIN and steady:
+        return (
+            f"The labels fit the images best when turned by about {turn:.0f}°: probably a wrong "
+            "extrinsic in tf, or range data that is late during a steady turn. Check with "
+            "`lifelong-depth doctor`."
+        )
+    if clearly_moved.mean() > 0.4:
+        return (
+            f"In {clearly_moved.mean():.0%} of the frames the labels lie beside what they measure, "
+            "by varying amounts: probably range data that is early or late while the robot turns. "
+            "Check the sensors' clocks, or set range_offset_s."
+        )
+    return ""
+
+
+def _fit_by_turn(trial: Trial) -> Array:
+    """Correlation of local depth changes, for each small rotation of the labels."""
+    camera = trial.camera
+    cells_per_pixel = 1 / (camera.fx * math.radians(0.75))
+    size = tuple(max(8, round(side * cells_per_pixel)) for side in camera.size)
+    grid = camera.resized(*size)
+    x, y = (trial.columns - camera.cx) / camera.fx, (trial.rows - camera.cy) / camera.fy
+
+    def lookup(layer: Array, x: Array, y: Array) -> Array:
+        columns = np.rint(x * grid.fx + grid.cx).astype(np.intp).clip(0, grid.width - 1)
+        rows = np.rint(y * grid.fy + grid.cy).astype(np.intp).clip(0, grid.height - 1)
+        return layer[rows, columns]
+
+    def blurred(layer: Array) -> Array:
+        return cv2.GaussianBlur(layer, (0, 0), 4)
+
+    cell = lookup(np.arange(grid.width * grid.height).reshape(size[::-1]), x, y)
+    labels = np.log(trial.truth)
+    total, count = (
+        np.bincount(cell, weights, grid.width * grid.height).reshape(size[::-1])
+        for weights in (labels, np.ones_like(labels))
+    )
+    labels = labels - lookup(blurred(total) / (blurred(count) + 1e-9), x, y)
+    seen = cv2.resize(trial.maps.log_depth, grid.size, interpolation=cv2.INTER_AREA)
+    seen = np.tanh(8 * (seen - blurred(seen)))
+    x, y, labels = x[:800], y[:800], np.tanh(8 * labels[:800])
+    labels -= labels.mean()
+
+    roll, shift = (
+        np.radians(ROLLS_DEGREES)[:, None, None, None],
+        np.radians(SHIFTS_DEGREES)[:, None],
+    )
+    across = x * np.cos(roll) - y * np.sin(roll) + shift * (1 + x * x)
+    down = x * np.sin(roll) + y * np.cos(roll) + shift[:, None] * (1 + y * y)
+    found = lookup(seen, across, down)
+    found -= found.mean(-1, keepdims=True)
+    fit: Array = found @ labels / (np.linalg.norm(found, axis=-1) * np.linalg.norm(labels) + 1e-9)
+    return fit

@@ -1,0 +1,68 @@
+"""Endless batches of one environment's samples, read from disk as they are needed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lifelong_depth_ros.learning import team
+from lifelong_depth_ros.learning.plan import Plan, Profile
+from lifelong_depth_ros.learning.views import Augmentation, make_view
+from lifelong_depth_ros.model.backbones import rays
+from lifelong_depth_ros.sensors.frames import SampleSource
+
+BATCH = 8
+PAPER_CROP = (480, 320)
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor
+    rays: Tensor
+    depth: Tensor
+
+    def to(self, device: str) -> "Batch":
+        return Batch(self.images.to(device), self.rays.to(device), self.depth.to(device))
+
+
+@lru_cache(maxsize=16)
+def _order(seed: int, epoch: int, count: int) -> list[int]:
+    return [int(index) for index in np.random.default_rng([seed, epoch]).permutation(count)]
+
+
+class Stream:
+    def __init__(self, plan: Plan, samples: Sequence[SampleSource], pixels: int) -> None:
+        self.samples, self.profile = samples, Profile.of(samples)
+        self._seed, self._cell = plan.settings.seed, plan.backbone.cell
+        whole = self.size = plan.backbone.input_size(self.profile.camera.size, pixels)
+        self._augmentation = Augmentation(zoom=1.3, colour=0.3)
+        if plan.settings.preset == "paper" and self.profile.outdoors and not plan.has_light_head:
+            self.size = min(whole[0], PAPER_CROP[0]), min(whole[1], PAPER_CROP[1])
+            crop = min(whole[0] / self.size[0], whole[1] / self.size[1])
+            self._augmentation = Augmentation(colour=0.4, crop=crop)
+        elif plan.settings.preset == "paper":
+            self._augmentation = Augmentation(
+                colour=0.4, roll_degrees=5 * (not self.profile.outdoors)
+            )
+
+    def batch(self, step: int) -> Batch:
+        """This process's share of the step's batch."""
+        share = math.ceil(BATCH / team.size())
+        first = (step * team.size() + team.rank()) * share
+        views = []
+        for position in range(first, first + share):
+            epoch, index = divmod(position, len(self.samples))
+            sample = self.samples[_order(self._seed, epoch, len(self.samples))[index]].sample()
+            random = np.random.default_rng([self._seed, 1, position])
+            views.append(
+                make_view(sample, self.size, random, self._augmentation, random.random() < 0.5)
+            )
+        return Batch(
+            torch.from_numpy(np.stack([view.image for view in views])),
+            torch.from_numpy(np.stack([rays(view.camera, self._cell) for view in views])),
+            torch.from_numpy(np.stack([view.depth for view in views])),
+        )

@@ -1,0 +1,1 @@
+"""Networks, their calibration and the choice of environment."""

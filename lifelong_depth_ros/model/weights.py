@@ -1,0 +1,54 @@
+"""Finding an encoder's weights. The first download is the package's only use of the internet."""
+
+import logging
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.model.backbones import Backbone, backbone_named
+
+HUB_FILE = "model.safetensors"
+
+
+@dataclass(frozen=True)
+class EncoderSource:
+    backbone_name: str
+    weights_folder: str = ""
+    trained_file: str = ""  # a store's file, named by its digest; empty for pretrained weights
+
+    @property
+    def backbone(self) -> Backbone:
+        return backbone_named(self.backbone_name)
+
+    @property
+    def identity(self) -> str:
+        return Path(self.trained_file).stem or self.backbone.revision
+
+
+def pretrained_file(backbone: Backbone, folder: str = "") -> Path:
+    if not folder:
+        return _download(backbone)
+    for name in (f"{backbone.name}.safetensors", HUB_FILE):
+        if (path := Path(folder).expanduser() / name).is_file():
+            return path
+    raise DepthError(
+        f"{folder} holds no {backbone.name}.safetensors. On a machine with a network, run "
+        f"`lifelong-depth prepare --backbone {backbone.name} --save-weights DIR` and copy DIR here."
+    )
+
+
+def _download(backbone: Backbone) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import hf_hub_download
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        # With a pinned revision, a cached file is returned without asking the hub.
+        return Path(hf_hub_download(backbone.repository, HUB_FILE, revision=backbone.revision))
+    except Exception as error:  # the client's error classes vary with its version
+        raise DepthError(
+            f"Could not download the encoder {backbone.repository} ({type(error).__name__}). "
+            "Connect to the internet once and run `lifelong-depth prepare`, or point the weights "
+            "setting at a folder made by `lifelong-depth prepare --save-weights DIR`."
+        ) from error

@@ -1,0 +1,1 @@
+"""Messages to arrays and geometry, shared by live topics and bags."""

@@ -1,0 +1,109 @@
+"""Pairing each image with the range data nearest in time."""
+
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+
+from lifelong_depth_ros.arrays import Message
+from lifelong_depth_ros.sensors.camera import NO_CAMERA_INFO
+from lifelong_depth_ros.sensors.clouds import stamp_ns
+from lifelong_depth_ros.sensors.frames import Labelled
+from lifelong_depth_ros.sensors.rig import Rig, Stamped
+from lifelong_depth_ros.sensors.transforms import MissingTransformError
+from lifelong_depth_ros.settings import PairingSettings
+
+MAX_QUEUED = 60
+MAX_QUEUED_BYTES = 200 << 20
+MAX_WAITING_PAIRS = 10
+SAME_TIME_NS = 10**6
+
+
+class _Stream(deque[Stamped]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen = 0
+        self.clock_offset_ns = 0  # the last stamp less its time of arrival
+
+    def push(self, item: Stamped, arrival_ns: int) -> None:
+        if self and item.stamp_ns < self[-1].stamp_ns:  # a bag has looped
+            self.clear()
+        self.append(item)
+        self.seen += 1
+        self.clock_offset_ns = item.stamp_ns - arrival_ns
+        size = len(getattr(item.message, "data", b"")) + 1
+        while len(self) > max(3, min(MAX_QUEUED, MAX_QUEUED_BYTES // size)):
+            self.popleft()
+
+
+class Pairer:
+    """Matches by header stamp, each message at most once, whatever the order of arrival."""
+
+    def __init__(self, rig: Rig, settings: PairingSettings) -> None:
+        self.rig = rig
+        self.paired = 0
+        self._settings = settings
+        self._images, self._ranges = _Stream(), _Stream()
+        self._waiting: deque[tuple[Stamped, Stamped]] = deque()
+        self._obstacle = ""
+
+    def add_image(self, image: Message, arrival_ns: int) -> None:
+        """Unstamped messages count from their arrival."""
+        item = Stamped(image, stamp_ns(image) or arrival_ns, self.rig.calibration.info)
+        self._images.push(item, arrival_ns)
+
+    def add_ranges(self, ranges: Message, arrival_ns: int) -> None:
+        stamp = (stamp_ns(ranges) or arrival_ns) + round(self._settings.range_offset_s * 1e9)
+        self._ranges.push(Stamped(ranges, stamp), arrival_ns)
+
+    def pairs(self, final: bool = False) -> Iterator[Labelled]:
+        """The pairs that are settled. `final` says that nothing more will come."""
+        self._waiting.extend(self._matches(final))
+        while self._waiting:
+            image, ranges = self._waiting[0]
+            patient = not final and len(self._waiting) <= MAX_WAITING_PAIRS
+            labelled = self._complete(image, ranges)
+            if patient and (labelled is None or self.rig.awaits_odometry(image, ranges)):
+                return
+            self._waiting.popleft()
+            if labelled is not None:
+                self.paired += 1
+                yield labelled
+
+    def _matches(self, final: bool) -> Iterator[tuple[Stamped, Stamped]]:
+        while self._images and self._ranges:
+            early, late = sorted((self._images, self._ranges), key=lambda queue: queue[0].stamp_ns)
+            gap = late[0].stamp_ns - early[0].stamp_ns
+            next_is_nearer = len(early) > 1 and abs(early[1].stamp_ns - late[0].stamp_ns) < gap
+            if gap > self._settings.max_gap_s * 1e9 or next_is_nearer:
+                early.popleft()
+            elif len(early) == 1 and gap > SAME_TIME_NS and not final:
+                return
+            else:
+                yield self._images.popleft(), self._ranges.popleft()
+
+    def _complete(self, image: Stamped, ranges: Stamped) -> Labelled | None:
+        if not self.rig.calibration.is_known:
+            return None
+        try:
+            labels = self.rig.labeller(image, ranges)
+        except MissingTransformError as error:
+            self._obstacle = str(error)
+            return None
+        self._obstacle = ""
+        return Labelled(
+            partial(self.rig.frame, image.message, image.info), labels, str(image.stamp_ns)
+        )
+
+    def why_no_pairs(self) -> str:
+        if not self._images.seen:
+            return "No image has arrived."
+        if not self._ranges.seen:
+            return "No cloud, scan or depth image has arrived."
+        if not self.rig.calibration.is_known:
+            return NO_CAMERA_INFO
+        apart_s = (self._images.clock_offset_ns - self._ranges.clock_offset_ns) / 1e9
+        return self._obstacle or (
+            f"The stamps of images and range data are about {abs(apart_s):.3f} s apart, and "
+            f"max_gap_s is {self._settings.max_gap_s}. Put both sensors on one clock, or set "
+            f"range_offset_s to about {self._settings.range_offset_s + apart_s:.3f}."
+        )

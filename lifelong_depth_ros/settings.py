@@ -1,0 +1,202 @@
+"""Every setting, declared once. ROS parameters, CLI options and the reference derive from here."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+from lifelong_depth_ros.errors import DepthError
+
+AUTO = "auto"
+STRATEGIES = ("freeze", "lifelong", "finetune", "ewc", "joint", "single")
+BASELINES = ("finetune", "ewc", "joint", "single")
+
+
+def setting(
+    default: Any,
+    description: str,
+    choices: tuple[str, ...] = (),
+    limits: tuple[float, float] | None = None,
+) -> Any:
+    metadata = {"description": description, "choices": choices, "limits": limits}
+    return field(default=default, metadata=metadata)
+
+
+Group = TypeVar("Group", bound="Settings")
+
+
+@dataclass(frozen=True)
+class Settings:
+    def __post_init__(self) -> None:
+        for item in fields(self):
+            value = getattr(self, item.name)
+            choices, limits = item.metadata["choices"], item.metadata["limits"]
+            if choices and value not in choices:
+                raise DepthError(f"{item.name} is {value!r}; choose from {', '.join(choices)}.")
+            if limits and not limits[0] <= value <= limits[1]:
+                raise DepthError(
+                    f"{item.name} is {value}; it must lie between {limits[0]} and {limits[1]}."
+                )
+
+    @classmethod
+    def pick(cls: type[Group], values: Mapping[str, Any]) -> Group:
+        """This group's settings out of a mapping that may hold others too."""
+        return cls(**{item.name: values[item.name] for item in fields(cls) if item.name in values})
+
+
+@dataclass(frozen=True)
+class StoreSettings(Settings):
+    store: str = setting("", "Folder of models and samples. Empty: $ROS_HOME/lifelong_depth.")
+
+    @property
+    def path(self) -> Path:
+        default = Path(os.environ.get("ROS_HOME") or "~/.ros") / "lifelong_depth"
+        return Path(self.store or default).expanduser().absolute()
+
+
+@dataclass(frozen=True)
+class ComputeSettings(Settings):
+    device: str = setting(AUTO, "auto, cpu, cuda or cuda:N. auto takes a GPU if torch sees one.")
+    weights: str = setting(
+        "", "Folder with encoder weights, as `prepare --save-weights` writes it. Empty: model hub."
+    )
+    precision: str = setting(
+        AUTO,
+        "Lowest precision allowed. auto takes the fastest that agrees with plain torch.",
+        (AUTO, "half", "full"),
+    )
+
+
+@dataclass(frozen=True)
+class EstimateSettings(Settings):
+    environment: str = setting(AUTO, "The head to use, or auto for the nearest familiar one.")
+    routing: str = setting(
+        "nearest",
+        "How auto compares: with each environment's nearest view, or its mean as in the paper.",
+        ("nearest", "mean"),
+    )
+
+
+@dataclass(frozen=True)
+class CloudSettings(Settings):
+    cloud_columns: int = setting(
+        160, "Columns in depth/points. Each point is the nearest of its block.", limits=(8, 8192)
+    )
+
+
+@dataclass(frozen=True)
+class CameraSettings(Settings):
+    calibration: str = setting("", "ROS calibration YAML, used instead of CameraInfo.")
+    focal_px: float = setting(
+        0.0,
+        "Focal length in pixels for an ideal lens, used instead of CameraInfo.",
+        limits=(0, 1e6),
+    )
+    image_is: str = setting(
+        AUTO,
+        "Whether the lens distortion is still in the image. auto: rectified if the topic's name "
+        "contains 'rect'.",
+        (AUTO, "raw", "rectified"),
+    )
+    camera_axes: str = setting(
+        AUTO,
+        "Axes of the image's tf frame: optical (z forward) or body (x forward).",
+        (AUTO, "optical", "body"),
+    )
+
+
+@dataclass(frozen=True)
+class PairingSettings(Settings):
+    max_gap_s: float = setting(
+        0.055, "Largest gap between the stamps of an image and its range data.", limits=(0, 1)
+    )
+    range_offset_s: float = setting(
+        0.0, "Added to the range sensor's stamps, if it has its own clock.", limits=(-4e9, 4e9)
+    )
+
+
+@dataclass(frozen=True)
+class SourceSettings(Settings):
+    image_topic: str = setting("", "The bag's image topic. Empty: found by type.")
+    info_topic: str = setting("", "The bag's CameraInfo topic. Empty: the image's sibling.")
+    range_topic: str = setting("", "The bag's cloud, scan or depth topic. Empty: found by type.")
+    start_s: float = setting(0.0, "Seconds to skip at the start of a bag.", limits=(0, math.inf))
+    end_s: float = setting(0.0, "Second of a bag to stop at. 0: its end.", limits=(0, math.inf))
+    depth_unit_m: float = setting(
+        0.0, "Metres per step in a data set's depth files, such as 0.001.", limits=(0, 1e3)
+    )
+
+
+@dataclass(frozen=True)
+class RecordSettings(Settings):
+    max_samples: int = setting(
+        2000, "Most new samples for one run; the most alike give way.", limits=(20, 200_000)
+    )
+    disk_budget_mb: int = setting(4000, "Most disk space for all samples.", limits=(1, 10**7))
+
+
+@dataclass(frozen=True)
+class LearnSettings(Settings):
+    strategy: str = setting("freeze", "What trains, and what protects the rest.", STRATEGIES)
+    backbone: str = setting(
+        AUTO,
+        "The encoder of a new store. auto: the store's own, else dinov2-small.",
+        (AUTO, "dinov2-small", "resnet34"),
+    )
+    start_from: str = setting(
+        AUTO, "A new environment's starting head: a name, none, or auto for the nearest familiar."
+    )
+    quality: str = setting(
+        AUTO,
+        "The resolution at which the environment is learned and run. auto: as before, or default.",
+        (AUTO, "faster", "default", "finer"),
+    )
+    budget_s: float = setting(
+        0.0, "Time limit for a run. 0: 600 s, or none with the paper preset.", limits=(0, 1e7)
+    )
+    steps: int = setting(0, "Training steps. 0: from the number of samples.", limits=(0, 10**8))
+    preset: str = setting(
+        "default", "paper: the paper's exact recipe, however long it takes.", ("default", "paper")
+    )
+    protection: float = setting(
+        0.0,
+        "The paper's lambda for this environment. 0: 10 indoors, 100 outdoors, by depth range.",
+        limits=(0, 1e6),
+    )
+    without: str = setting(
+        "nothing",
+        "Ablation: the part of the paper's loss to switch off.",
+        ("nothing", "uncertainty", "consistency", "replay"),
+    )
+    check_labels: bool = setting(True, "Refuse labels in a wrong unit or beside the image.")
+    replay_samples: int = setting(500, "Samples that stay after a run.", limits=(20, 100_000))
+    gpu_memory_mb: int = setting(1400, "Cap on learning's GPU tensors.", limits=(256, 10**6))
+    seed: int = setting(0, "Seed of learning's random choices.", limits=(0, 2**31 - 1))
+
+
+@dataclass(frozen=True)
+class LearnerNodeSettings(Settings):
+    min_samples: int = setting(
+        100, "A request to learn first records until it has this many.", limits=(20, 200_000)
+    )
+    record_timeout_s: float = setting(
+        60.0, "The longest that a request to learn spends recording.", limits=(1, 86_400)
+    )
+    auto_learn: bool = setting(False, "Record and learn unasked when live accuracy falls.")
+    warn_below_delta1: float = setting(
+        0.6, "Live accuracy (delta1) that counts as fallen.", limits=(0, 1)
+    )
+
+
+DEPTH_NODE = (StoreSettings, ComputeSettings, EstimateSettings, CameraSettings, CloudSettings)
+LEARNER_NODE = (
+    StoreSettings,
+    ComputeSettings,
+    CameraSettings,
+    PairingSettings,
+    RecordSettings,
+    LearnSettings,
+    LearnerNodeSettings,
+)

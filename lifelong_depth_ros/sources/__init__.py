@@ -1,0 +1,1 @@
+"""Bags, data sets, pictures and the simulated robot."""

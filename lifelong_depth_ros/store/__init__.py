@@ -1,0 +1,1 @@
+"""Everything kept on disk: samples, model versions and environment packs."""

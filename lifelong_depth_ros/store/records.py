@@ -1,0 +1,71 @@
+"""What the store's manifest says about each environment."""
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from lifelong_depth_ros.errors import DepthError
+
+STARTER = "indoor"
+PRETRAINED = "pretrained"
+RESERVED_NAMES = ("auto", "none")
+
+
+def check_name(name: str) -> str:
+    """Names become folder names, so nothing that a path could make use of."""
+    if not re.fullmatch(r"\w[\w-]{0,59}", name) or name in RESERVED_NAMES:
+        raise DepthError(
+            f"{name[:80]!r} cannot name an environment. Use up to 60 letters, digits, '_' and "
+            "'-', and neither 'auto' nor 'none'."
+        )
+    return name
+
+
+@dataclass(frozen=True)
+class Record:
+    """One version of one environment."""
+
+    head: str  # digest of the file with its head, routing keys and calibration
+    encoder: str  # PRETRAINED, or the digest of a trained encoder's file
+    pixels: int  # area of the network's input
+    origin: str  # starter, import, or the strategy that learned it
+    version: int = 0  # the store's version when this became active
+    created: str = ""
+    samples: int = 0
+    protection: float = 10.0
+    scores: dict[str, float | None] = field(default_factory=dict)  # on held-out samples
+    camera: tuple[float, ...] = ()  # fx, fy, cx, cy as shares of the image's width and height
+
+    @classmethod
+    def parse(cls, content: dict[str, Any]) -> "Record":
+        """Raises TypeError or ValueError unless every field is of its kind."""
+        record = cls(**content)
+        digests = [record.head] + [record.encoder] * (record.encoder != PRETRAINED)
+        if not all(re.fullmatch(r"[0-9a-f]{32}", digest) for digest in digests):
+            raise ValueError("a digest is malformed")
+        if not 256 <= record.pixels <= 4_000_000:
+            raise ValueError("pixels is out of range")
+        scores = dict(record.scores).items()
+        return replace(
+            record,
+            origin=str(record.origin),
+            created=str(record.created),
+            version=int(record.version),
+            samples=int(record.samples),
+            protection=float(record.protection),
+            scores={name: None if value is None else float(value) for name, value in scores},
+            camera=tuple(map(float, record.camera)),
+        )
+
+    @property
+    def has_samples(self) -> bool:
+        """Without them a head cannot be replayed or checked, so it stays on its encoder."""
+        return self.origin not in ("starter", "import")
+
+
+@dataclass
+class Manifest:
+    version: int = 0
+    backbone: str = ""  # empty until the first learn or import
+    history: dict[str, list[Record]] = field(default_factory=dict)  # oldest first
+    starter_forgotten: bool = False

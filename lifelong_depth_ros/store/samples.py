@@ -1,0 +1,131 @@
+"""Samples on disk: one file each, named so that their order is the order of recording."""
+
+import contextlib
+import logging
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.sensors.camera import Camera
+from lifelong_depth_ros.sensors.frames import Frame, Labelled, Sample, SampleSource
+from lifelong_depth_ros.sensors.images import decode_picture, picture_to_rgb
+from lifelong_depth_ros.sensors.rectify import rectify_depth
+from lifelong_depth_ros.store import tensors
+from lifelong_depth_ros.store.files import write_atomically
+from lifelong_depth_ros.store.models import Store
+
+SUFFIX = ".sample"
+REMEDY = "Delete it; the other samples are not affected."
+JPEG = (cv2.IMWRITE_JPEG_QUALITY, 95)
+# Log depth in steps of 0.1% fits any range into 16 bits. Code 0 is "no label".
+NEAREST_M, STEPS_PER_E_FOLD = 1e-4, 1000
+METRES_OF_CODE = np.r_[0, NEAREST_M * np.exp(np.arange(1, 65536) / STEPS_PER_E_FOLD)].astype("f4")
+
+
+def thumbnail(image: Array) -> Array:
+    """A few grey pixels, enough to tell whether a view is new."""
+    stride = max(1, min(image.shape[:2]) // 96)
+    grey = cv2.cvtColor(np.ascontiguousarray(image[::stride, ::stride]), cv2.COLOR_RGB2GRAY)
+    return cv2.resize(grey, (24, 16), interpolation=cv2.INTER_AREA).ravel()
+
+
+def encode_sample(sample: Sample) -> bytes:
+    labelled = sample.depth > 0
+    codes = np.zeros(sample.depth.shape, np.uint16)
+    steps = np.log(sample.depth[labelled] / np.float32(NEAREST_M)) * STEPS_PER_E_FOLD
+    codes[labelled] = np.rint(steps).clip(1, 65535)
+    content = {
+        "image": cv2.imencode(".jpg", cv2.cvtColor(sample.image, cv2.COLOR_RGB2BGR), JPEG)[1],
+        "depth": cv2.imencode(".png", codes)[1],
+        "intrinsics": sample.camera.intrinsics,
+        "thumbnail": thumbnail(sample.image),
+    }
+    return tensors.encode(content)
+
+
+@dataclass(frozen=True)
+class SampleFile:
+    path: Path
+
+    @property
+    def identity(self) -> str:
+        return str(self.path)
+
+    def sample(self) -> Sample:
+        content = tensors.read(self.path, REMEDY, only=("image", "depth", "intrinsics"))[0]
+        image = picture_to_rgb(decode_picture(content["image"], self.path))
+        depth = METRES_OF_CODE.take(decode_picture(content["depth"], self.path))
+        camera = Camera(image.shape[1], image.shape[0], *content["intrinsics"].tolist())
+        return Sample(image, depth, camera)
+
+    def thumbnail(self) -> Array:
+        return tensors.read(self.path, REMEDY, only=("thumbnail",))[0]["thumbnail"]
+
+    def labelled(self) -> Labelled:
+        def frame() -> Frame:
+            sample = self.sample()
+            return Frame(sample.image, sample.camera, frame_id=self.path.name)
+
+        return Labelled(
+            frame,
+            lambda camera: rectify_depth(self.sample().depth, camera, camera.size),
+            self.identity,
+        )
+
+
+def sample_files(folder: Path) -> list[SampleFile]:
+    return [SampleFile(path) for path in sorted(folder.glob(f"*{SUFFIX}"))]
+
+
+def readable_samples(folder: Path) -> list[SampleFile]:
+    """Sets damaged files aside with a warning, so that one of them cannot block every run."""
+    readable = []
+    for file in sample_files(folder):
+        try:
+            file.thumbnail()
+            readable.append(file)
+        except DepthError:
+            logging.getLogger(__name__).warning("%s is damaged and is left out.", file.path)
+            file.path.replace(file.path.with_suffix(".damaged"))
+    return readable
+
+
+def keep_sample(item: SampleSource, path: Path) -> None:
+    """Links rather than moves, so that a run that dies here leaves its input whole."""
+    if not isinstance(item, SampleFile):
+        write_atomically(path, encode_sample(item.sample()))
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(item.path, path)
+    except OSError:  # another disk, or a file system without links
+        write_atomically(path, item.path.read_bytes())
+
+
+def used_bytes(store: Store) -> int:
+    total = 0
+    for path in store.path.glob(f"samples/**/*{SUFFIX}"):
+        with contextlib.suppress(FileNotFoundError):  # another process may be tidying up
+            total += path.stat().st_size
+    return total
+
+
+class SampleFolders:
+    """Where one environment's samples are at each stage."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        root = store.samples_folder(name)
+        self.recorded = root / "recorded"  # by the learner node, not yet learned
+        self.replay = root / "replay"
+        self.held_out = root / "held_out"  # never trained on, so they can check any later model
+        self.refused = root / "refused"  # a refused run's, which must not spoil the next
+        self.work = root / "work"  # an unfinished run's
+
+    def clear_work(self) -> None:
+        shutil.rmtree(self.work, ignore_errors=True)

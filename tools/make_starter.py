@@ -1,0 +1,46 @@
+"""Rebuilds the packaged assets from one recording: python tools/make_starter.py homes_train"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from lifelong_depth_ros.inference.ranges import PRETRAINED_RANGES, measure_ranges
+from lifelong_depth_ros.learning.progress import evenly
+from lifelong_depth_ros.learning.run import learn
+from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE
+from lifelong_depth_ros.model.networks import load_encoder
+from lifelong_depth_ros.model.weights import EncoderSource
+from lifelong_depth_ros.sensors.rectify import resize
+from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
+from lifelong_depth_ros.sources.staging import stage
+from lifelong_depth_ros.store import tensors
+from lifelong_depth_ros.store.models import STARTER_PACK, Store
+from lifelong_depth_ros.store.packs import export_pack
+from lifelong_depth_ros.store.records import STARTER
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source", type=Path)
+    parser.add_argument(
+        "--ranges", action="store_true", help="also renew the int8 activation ranges"
+    )
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        store = Store(Path(folder))
+        samples = stage(store, STARTER, [options.source], {})
+        if options.ranges:
+            images = (resize(item.sample().image, (224, 168)) for item in evenly(samples, 24))
+            ranges = measure_ranges(load_encoder(EncoderSource(DEFAULT_BACKBONE)), images)
+            PRETRAINED_RANGES.write_bytes(tensors.encode(ranges))
+        STARTER_PACK.unlink(missing_ok=True)
+        print(
+            learn(
+                store, STARTER, samples, LearnSettings(start_from="none"), ComputeSettings()
+            ).message
+        )
+        export_pack(store, STARTER, STARTER_PACK)
+
+
+if __name__ == "__main__":
+    main()

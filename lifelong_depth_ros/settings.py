@@ -190,8 +190,29 @@ class LearnerNodeSettings(Settings):
     )
 
 
-DEPTH_NODE = (StoreSettings, ComputeSettings, EstimateSettings, CameraSettings, CloudSettings)
+@dataclass(frozen=True)
+class NodeSettings(Settings):
+    autostart: bool = setting(True, "Configure and activate without a lifecycle manager.")
+
+
+@dataclass(frozen=True)
+class ReplaySettings(Settings):
+    bag: str = setting("", "The bag to play.")
+    rate: float = setting(1.0, "Speed, as a multiple of the recorded one.", limits=(0.001, 1000))
+    learn: str = setting("", "Record the bag under this name and learn it, instead of scoring.")
+
+
+DEPTH_NODE = (
+    NodeSettings,
+    StoreSettings,
+    ComputeSettings,
+    EstimateSettings,
+    CameraSettings,
+    CloudSettings,
+)
+REPLAY_NODE = (ReplaySettings, SourceSettings, CameraSettings, PairingSettings)
 LEARNER_NODE = (
+    NodeSettings,
     StoreSettings,
     ComputeSettings,
     CameraSettings,

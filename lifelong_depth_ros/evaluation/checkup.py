@@ -11,7 +11,8 @@ from lifelong_depth_ros.evaluation.evaluate import with_truth
 from lifelong_depth_ros.evaluation.panels import encoded, overlay
 from lifelong_depth_ros.inference.reference import Reference
 from lifelong_depth_ros.learning.audit import label_fault
-from lifelong_depth_ros.learning.plan import MIN_SAMPLES, make_plan
+from lifelong_depth_ros.learning.holdout import MIN_SAMPLES
+from lifelong_depth_ros.learning.plan import make_plan
 from lifelong_depth_ros.learning.trials import Bench
 from lifelong_depth_ros.sensors.frames import Labelled
 from lifelong_depth_ros.settings import ComputeSettings, LearnSettings

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 Item = TypeVar("Item")
+MIN_SAMPLES = 16
 HELD_SHARE = 0.12
 MIN_HELD, MAX_HELD = 6, 300
 STRETCH = 30

@@ -9,6 +9,7 @@ import numpy as np
 
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.learning import holdout
+from lifelong_depth_ros.learning.holdout import MIN_SAMPLES
 from lifelong_depth_ros.learning.progress import evenly
 from lifelong_depth_ros.learning.trials import Bench
 from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE, REFERENCE_FOCAL_PX, Backbone
@@ -20,7 +21,6 @@ from lifelong_depth_ros.store.models import Store, unknown_environment
 from lifelong_depth_ros.store.records import PRETRAINED, Record
 from lifelong_depth_ros.store.samples import SampleFolders, readable_samples
 
-MIN_SAMPLES = 16
 PROBES = 24
 OUTDOOR_FROM_M = 15.0
 INDOOR_PROTECTION, OUTDOOR_PROTECTION = 10.0, 100.0

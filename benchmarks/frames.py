@@ -1,0 +1,158 @@
+"""One frame through the estimator, beside the paper's network and Depth Anything."""
+
+import importlib.util
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from common import show, side_by_side
+
+from lifelong_depth_ros.inference.estimator import Estimator
+from lifelong_depth_ros.inference.models import Models
+from lifelong_depth_ros.learning.trainer import has_bf16
+from lifelong_depth_ros.model.backbones import BACKBONES, rays
+from lifelong_depth_ros.model.metres import UNCALIBRATED, to_metres
+from lifelong_depth_ros.model.networks import load_head, weights_of
+from lifelong_depth_ros.model.resnet import PaperEncoder, PaperHead
+from lifelong_depth_ros.sensors.camera import Camera
+from lifelong_depth_ros.sensors.frames import Frame
+from lifelong_depth_ros.sensors.rectify import resize
+from lifelong_depth_ros.settings import ComputeSettings
+from lifelong_depth_ros.sources.opening import open_source
+from lifelong_depth_ros.store import tensors
+from lifelong_depth_ros.store.environments import Environment
+from lifelong_depth_ros.store.models import Store
+from lifelong_depth_ros.store.records import PRETRAINED, STARTER, Record
+
+Work = Callable[[], object]
+# Multiply-adds of the default encoder: its linear layers and its attention, for 193 tokens.
+ENCODER_FLOP = 2 * 12 * (193 * 12 * 384**2 + 2 * 193**2 * 384)
+
+
+def sample_frame(data: Path, width: int, height: int) -> Frame:
+    with open_source(data / "homes_test") as source:
+        image = next(source.frames()).image
+    return Frame(resize(image, (width, height)), Camera.centred(width, height, 0.85 * width))
+
+
+def paper_as_published(device: str) -> Work:
+    """Three heads with both branches, eager fp32, 304×228. The network alone."""
+    encoder, heads = (
+        PaperEncoder().eval().to(device),
+        [PaperHead().eval().to(device) for _ in range(3)],
+    )
+    image = torch.rand(1, 3, 228, 304, device=device).permute(0, 2, 3, 1) * 255
+
+    @torch.no_grad()
+    def work() -> object:
+        features = encoder(image)[0]
+        return [
+            branch(features).cpu() for head in heads for branch in (head.depth, head.uncertainty)
+        ]
+
+    return work
+
+
+def depth_anything(device: str) -> Work:
+    """V2 Small in transformers, eager fp32, 686×518, with random weights. The network alone."""
+    from transformers import DepthAnythingConfig, DepthAnythingForDepthEstimation
+
+    model = DepthAnythingForDepthEstimation(DepthAnythingConfig()).eval().to(device)
+    image = torch.randn(1, 3, 518, 686, device=device)
+    return torch.no_grad()(lambda: model(image).predicted_depth.cpu())
+
+
+def _store_of(
+    path: Path, backbone: str, heads: dict[str, Environment], quality: str = "default"
+) -> Path:
+    files = {name: head.encode() for name, head in heads.items()}
+    pixels = BACKBONES[backbone].pixels_for(quality)
+    records = {
+        name: Record(tensors.digest(data), PRETRAINED, pixels, "import")
+        for name, data in files.items()
+    }
+    Store(path).commit(backbone, records, files.values())
+    return path
+
+
+def _peak_gflops(device: str) -> float:
+    side = 1024 if device == "cpu" else 8192
+    matrix = torch.randn(
+        side, side, device=device, dtype=torch.bfloat16 if has_bf16(device) else None
+    )
+    return 2 * side**3 / side_by_side({"": lambda: (matrix @ matrix)[0, 0].item()}, 1)[""] / 1e6
+
+
+def run(data: Path, work: Path, device: str) -> None:
+    def ours(
+        store: Path, frame: Frame, name: str = "auto", uncertainty: bool = True, **options: str
+    ) -> Work:
+        estimator = Estimator(store, name, device=device, **options)
+        assert estimator.estimate(frame.image, frame.camera).environment
+        engines.append(estimator.engine_names[0])
+        return lambda: estimator.estimate(frame.image, frame.camera, uncertainty)
+
+    engines: list[str] = []
+    empty, vga = Store(work / "empty"), sample_frame(data, 640, 480)
+    starter = Environment.read(empty, empty.require(STARTER))
+    random = np.random.default_rng(0)
+    others = {
+        f"e{n}": replace(starter, keys=random.permuted(starter.keys, axis=1)) for n in range(49)
+    }
+    paper_head = Environment(
+        weights_of(load_head("resnet34")), np.ones((1, 512)), np.ones(512), UNCALIBRATED
+    )
+    paper = _store_of(work / "paper", "resnet34", dict.fromkeys("abc", paper_head))
+    small = sample_frame(data, 304, 228)
+    candidates = {
+        "default, 640×480": ours(empty.path, vga),
+        "the paper's network as published": paper_as_published(device),
+        "the paper's network on our engine": ours(paper, small, "a"),
+        "the same without uncertainty": ours(paper, small, "a", uncertainty=False),
+        "default with fifty environments": ours(
+            _store_of(work / "fifty", "dinov2-small", others), vga
+        ),
+        "default, 1920×1080": ours(empty.path, sample_frame(data, 1920, 1080)),
+        "precision half": ours(empty.path, vga, precision="half"),
+    }
+    for quality in ("faster", "finer"):
+        store = _store_of(work / quality, "dinov2-small", {"e": starter}, quality)
+        candidates[f"quality {quality}"] = ours(store, vga, "e")
+    if importlib.util.find_spec("transformers"):
+        candidates["Depth Anything V2 Small"] = depth_anything(device)
+    else:
+        show("Depth Anything V2 Small", "not timed: pip install transformers")
+    times = side_by_side(candidates)
+    show("engines of the default and of the paper's network", "; ".join(engines[:2]))
+    for name, milliseconds in times.items():
+        speed = times["the paper's network as published"] / milliseconds
+        show(name, f"{milliseconds:.2f} ms, {speed:.2f}× the paper's speed")
+    _stages(empty, starter, vga, device)
+
+
+def _stages(store: Store, starter: Environment, frame: Frame, device: str) -> None:
+    models, size = Models(store, ComputeSettings(device)), frame.camera.size
+    engine, inner = models.engine(STARTER, size), models.input_size(STARTER, size)
+    image, grid = (
+        resize(frame.image, inner),
+        rays(frame.camera.resized(*inner), models.backbone.cell),
+    )
+    engine.encode(image)
+    maps = engine.decode(starter, grid, True)
+    stages = {
+        "resize": lambda: resize(frame.image, inner),
+        "encoder": lambda: engine.encode(image),
+        "head": lambda: engine.decode(starter, grid, True),
+        "edges, error bars, full size": lambda: to_metres(
+            maps, starter.calibration, 0.5, size, True
+        ),
+    }
+    times = side_by_side(stages, 1.5)
+    show("stages at 640×480", ", ".join(f"{name} {value:.2f} ms" for name, value in times.items()))
+    achieved, peak = ENCODER_FLOP / times["encoder"] / 1e6, _peak_gflops(device)
+    show(
+        "encoder against the matrix-multiply peak",
+        f"{achieved:.0f} of {peak:.0f} GFLOP/s, {achieved / peak:.0%}",
+    )

@@ -1,0 +1,59 @@
+"""The commands from start to exit, beside the paper's training recipe."""
+
+import json
+import math
+import time
+from pathlib import Path
+
+from common import command, show
+
+from lifelong_depth_ros.learning.plan import make_plan
+from lifelong_depth_ros.learning.progress import ignore
+from lifelong_depth_ros.learning.strategies import EPOCHS, Finetune
+from lifelong_depth_ros.learning.streams import BATCH
+from lifelong_depth_ros.learning.trainer import train
+from lifelong_depth_ros.model.networks import load_head
+from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
+from lifelong_depth_ros.sources.staging import stage
+from lifelong_depth_ros.store.models import Store
+
+
+def paper_recipe_s(data: Path, work: Path, device: str) -> float:
+    """Some steps of the paper's recipe in bf16, scaled to its 20 epochs of every frame."""
+    store, settings = Store(work / "recipe"), LearnSettings(backbone="resnet34", preset="paper")
+    samples = stage(store, "homes", [data / "homes_train"], {})
+    plan = make_plan(store, "homes", samples, settings, ComputeSettings(device))
+    strategy = Finetune(plan, load_head("resnet34"), device)
+    for strategy.steps in (3, 15 if device == "cpu" else 100):  # the first round warms up
+        start = time.perf_counter()
+        train(strategy, math.inf, work / "none", ignore)
+    return (time.perf_counter() - start) / strategy.steps * EPOCHS * math.ceil(len(samples) / BATCH)
+
+
+def run(data: Path, work: Path, device: str) -> None:
+    homes, office = (("--store", work / name, "--device", device) for name in ("homes", "office"))
+    command("prepare", "--size", "640x480", *homes)
+    homes_s = command("learn", "homes", data / "homes_train", "--start-from", "none", *homes)[0]
+    recipe_s = paper_recipe_s(data, work, device)
+    office_s = command("learn", "office", data / "office_train", *office)[0]
+    scores = work / "scores.json"
+    evaluate_s = command("evaluate", data / "homes_test", "--json", scores, *homes)[0]
+    found = json.loads(scores.read_text())
+    show("the paper's recipe on homes_train", f"{recipe_s:.0f} s")
+    show(
+        "learn homes_train from no head",
+        f"{homes_s:.1f} s, {recipe_s / homes_s:.1f}× sooner, δ1 {found['delta1']:.3f}",
+    )
+    show(
+        "learn office_train from the starter",
+        f"{office_s:.1f} s, {office_s / homes_s:.2f} of homes",
+    )
+    show("evaluate homes_test, start-up included", f"{found['frames'] / evaluate_s:.0f} frames/s")
+    predict_s = command("predict", data / "homes_test", "--output", work / "predicted", *homes)[0]
+    show("predict homes_test, start-up included", f"{found['frames'] / predict_s:.0f} frames/s")
+    for arguments in (
+        ("--help",),
+        ("list", *homes[:2]),
+        ("export", "homes", work / "e", *homes[:2]),
+    ):
+        show(f"`{arguments[0]}`", f"{min(command(*arguments)[0] for _ in range(3)):.2f} s")

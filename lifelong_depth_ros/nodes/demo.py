@@ -1,0 +1,120 @@
+"""A simulated robot learns two places through the real nodes."""
+
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import rclpy
+from tqdm import tqdm
+
+from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.cli.tables import format_table
+from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.evaluation.live import float_image
+from lifelong_depth_ros.evaluation.panels import encoded, panel
+from lifelong_depth_ros.inference.estimator import Estimator
+from lifelong_depth_ros.metrics import Average, format_score, score_image
+from lifelong_depth_ros.nodes.client import Client
+from lifelong_depth_ros.nodes.conversions import make
+from lifelong_depth_ros.nodes.launching import node_process, stay_on_this_machine
+from lifelong_depth_ros.nodes.running import ros
+from lifelong_depth_ros.sensors.frames import Frame
+from lifelong_depth_ros.settings import ComputeSettings
+from lifelong_depth_ros.sources import simulation
+from lifelong_depth_ros.store.files import write_atomically
+
+DRIVE_STEPS, DRIVE_HZ = 150, 20
+TEST_STEPS = range(1000, 1084, 7)  # far beyond the end of the drive
+
+
+def send(client: Client, place: str, step: float, stamp_ns: int) -> None:
+    for topic, message in simulation.sensor_messages(
+        make, simulation.place_named(place), step, stamp_ns
+    ):
+        client.publish(topic, message)
+
+
+def connect(client: Client, listeners: int = 2) -> None:
+    """Publishes the robot's mounting and waits until the nodes hear its sensors."""
+    client.publish("/tf_static", simulation.mounting(make))
+    send(client, simulation.PLACES[0], 0, time.time_ns())
+    client.wait_for_listeners("image", listeners)
+
+
+def _examine(client: Client, place: str) -> tuple[list[str], Array]:
+    """A row of the table, and a picture of the last view."""
+    average, heads, world = Average(), [], simulation.place_named(place)
+    for step in TEST_STEPS:
+        depth_message, sigma_message, environment = client.ask(partial(send, client, place, step))
+        image, truth = simulation.render(world, world.pose(step))
+        depth, sigma = float_image(depth_message), float_image(sigma_message)
+        average.add(score_image(depth, sigma, truth))
+        heads.append(environment.name or "none")
+    scores = average.scores()
+    row = [
+        max(heads, key=heads.count),
+        *(format_score(scores[n]) for n in ("delta1", "rel", "no_depth", "within_1_sigma")),
+    ]
+    return row, panel(Frame(image, simulation.CAMERA), truth, depth, sigma)
+
+
+def _learn(client: Client, place: str) -> None:
+    client.record(place)
+    for step in tqdm(range(DRIVE_STEPS), f"driving through the {place}", disable=None, leave=False):
+        due = time.monotonic() + 1 / DRIVE_HZ
+        send(client, place, step, time.time_ns())
+        client.spin(max(0.01, due - time.monotonic()))
+    print(f'Calling learn_environment "{{name: {place}}}"', flush=True)
+    job = client.start_learning(place)
+    with tqdm(desc="learning", total=100, unit="%", disable=None, leave=False) as bar:
+
+        def ended() -> bool:
+            bar.update(max(0, round(100 * client.status.progress) - bar.n) if client.status else 0)
+            return client.result(job) is not None
+
+        client.wait(ended, "learning to end", timeout_s=900)
+    result = client.result(job)
+    if result.outcome != result.LEARNED:
+        raise DepthError(result.message)
+    print(result.message, flush=True)
+    client.spin(1.0)  # the depth node looks at the store four times a second
+
+
+def run(store: str, compute: ComputeSettings, picture: Path) -> None:
+    stay_on_this_machine()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        parameters = {
+            "store": str(Path(store).absolute() if store else folder / "store"),
+            **asdict(compute),
+        }
+        parameters["weights"] = compute.weights and str(
+            Path(compute.weights).expanduser().absolute()
+        )
+        print("A simulated robot with a camera and a LiDAR. Starting the nodes.", flush=True)
+        Estimator(**parameters).prepare(*simulation.CAMERA.size)
+        stack.enter_context(ros([]))
+        for program in ("depth_node", "learner_node"):
+            stack.enter_context(node_process(program, parameters, folder / "nodes.log"))
+        client = Client(rclpy.create_node("simulated_robot"))
+        connect(client)
+        rows = [[place, "before", *_examine(client, place)[0]] for place in simulation.PLACES]
+        for place in simulation.PLACES:
+            _learn(client, place)
+        after = [_examine(client, place) for place in simulation.PLACES]
+    rows += [
+        [place, "after", *row] for place, (row, _) in zip(simulation.PLACES, after, strict=True)
+    ]
+    print("\nOn simulated views that were not trained on, with environment set to auto:\n")
+    print(
+        format_table(
+            ["place", "learning", "head", "δ1", "REL", "no depth", "within 1σ"],
+            sorted(rows, key=lambda row: simulation.PLACES.index(row[0])),
+        )
+    )
+    write_atomically(picture, encoded(np.vstack([tiles for _, tiles in after]), ".png"))
+    print(f"\nImage, truth, depth and uncertainty: {picture.absolute()}")

@@ -1,0 +1,151 @@
+"""The node that turns the newest image into depth."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from lifelong_depth_ros import settings
+from lifelong_depth_ros.arrays import Message
+from lifelong_depth_ros.errors import DepthError, explain
+from lifelong_depth_ros.inference import outputs
+from lifelong_depth_ros.inference.estimator import Estimate
+from lifelong_depth_ros.inference.keeper import Keeper
+from lifelong_depth_ros.nodes.conversions import DECODERS, interface, make
+from lifelong_depth_ros.nodes.inputs import IMAGE_TYPES, InfoInput, Input, info_topic, qos
+from lifelong_depth_ros.nodes.managed import Health, ManagedNode
+from lifelong_depth_ros.nodes.parameters import Parameters
+from lifelong_depth_ros.nodes.running import run_node
+from lifelong_depth_ros.sensors.camera import Calibration
+from lifelong_depth_ros.sensors.clouds import stamp_ns
+from lifelong_depth_ros.sensors.frames import Frame
+from lifelong_depth_ros.sensors.images import decode_image
+from lifelong_depth_ros.store.models import Store
+
+RATE_WINDOW_S, SLOW_FRAME_S = 3.0, 2.0
+NEED_SIGMA = {"depth/uncertainty", "depth/points"}
+
+
+class DepthNode(ManagedNode):
+    def __init__(self) -> None:
+        super().__init__("depth_node")
+        self._settings = Parameters(
+            self, settings.DEPTH_NODE, ("environment", "cloud_columns"), self._check
+        )
+        values = self._settings.values()
+        self._store = Store(settings.StoreSettings.pick(values).path)
+        options = asdict(settings.ComputeSettings.pick(values)) | {"routing": values["routing"]}
+        self._keeper = Keeper(self._store.path, options)
+        self._image = Input(self, "image", IMAGE_TYPES, self._on_image, 1, "compressed")
+        self._calibration = Calibration(settings.CameraSettings.pick(values), self._image.topic)
+        self._info = InfoInput(self, info_topic(self), self._calibration.update)
+        self._outputs = {
+            topic: self.create_publisher(interface(kind), topic, qos(2))
+            for topic, kind in outputs.TYPES.items()
+        }
+        self._arrived = threading.Condition()
+        self._newest: Message = None
+        self._publishing = threading.Lock()
+        self._last: Estimate | None = None
+        self._published_s: deque[float] = deque(maxlen=1000)
+        self._dropped, self._age_s, self._busy_since = 0, 0.0, 0.0
+        threading.Thread(target=self._work, daemon=True).start()
+        self.begin(values["autostart"])
+
+    def _check(self, name: str, value: Any) -> None:
+        if name == "environment" and value != settings.AUTO:
+            self._store.require(value)
+
+    def poll(self) -> None:
+        self._info.poll()
+        self._image.poll(self.active)
+
+    def start(self) -> None:
+        self._keeper.start()
+        super().start()
+
+    def stop(self) -> None:
+        with self._publishing:
+            super().stop()
+
+    def release(self) -> None:
+        self._keeper.release()
+
+    def _on_image(self, message: Message) -> None:
+        with self._arrived:
+            self._dropped += self._newest is not None
+            self._newest = message
+            self._arrived.notify()
+
+    def _work(self) -> None:
+        while True:
+            with self._arrived:
+                self._arrived.wait_for(lambda: self._newest is not None)
+                message, self._newest = self._newest, None
+            self._busy_since = time.monotonic()
+            try:
+                self._answer(message)
+            except Exception as error:
+                self.complain(explain(error))
+            self._busy_since = 0.0
+
+    def _answer(self, message: Message) -> None:
+        listened = (topic for topic, out in self._outputs.items() if out.get_subscription_count())
+        wanted = {"depth/image", "depth/camera_info", "depth/environment", *listened}
+        image = decode_image(message, DECODERS.convert_image)
+        size = image.shape[1], image.shape[0]
+        try:
+            frame = Frame(
+                image, self._calibration.camera(*size), stamp_ns(message), message.header.frame_id
+            )
+        except DepthError as error:
+            estimate = Estimate.unknown(
+                size, f"{error} (CameraInfo is expected on {self._info.topic}.)"
+            )
+            results = outputs.estimate_messages(make, message.header, estimate, wanted)
+        else:
+            estimate = self._keeper.estimate(
+                frame, self._settings["environment"], bool(wanted & NEED_SIGMA)
+            )
+            cloud = self._settings["cloud_columns"], self._settings["camera_axes"]
+            results = outputs.output_messages(make, frame, estimate, wanted, *cloud)
+        with self._publishing:
+            for topic, result in results if self.active else ():
+                self._outputs[topic].publish(result)
+        self._last = estimate
+        self._published_s.append(time.monotonic())
+        self._age_s = (self.get_clock().now().nanoseconds - stamp_ns(message)) / 1e9
+
+    def health(self) -> Iterable[Health]:
+        now, last = time.monotonic(), self._last
+        recent = sum(now - when < RATE_WINDOW_S for when in list(self._published_s))
+        rates = {
+            "rate_hz": f"{recent / RATE_WINDOW_S:.1f}",
+            "frame_age_s": f"{self._age_s:.3f}",
+            "dropped_frames": self._dropped,
+        }
+        yield Health(
+            "camera",
+            "Images arrive.",
+            error=self.complaint or self._image.why_silent(),
+            values=rates,
+        )
+
+        warning, error = "Waiting for the first image.", self._keeper.problem
+        values: dict[str, object] = {"engine": self._keeper.engine}
+        if self._busy_since and now - self._busy_since > SLOW_FRAME_S:
+            warning = "Preparing the engine. `lifelong-depth prepare` does this ahead of time."
+        elif last is not None:
+            warning, error = last.warning, error or ("" if last.environment else last.warning)
+            values |= {
+                "environment": last.environment,
+                "familiarity": f"{last.familiarity:.2f}",
+                "version": last.version,
+            }
+        yield Health("depth", "Publishing depth.", warning, error, values)
+
+
+def main() -> int:
+    return run_node(DepthNode)

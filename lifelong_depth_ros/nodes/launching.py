@@ -1,0 +1,44 @@
+"""Running the two nodes as processes on a private DDS domain, for the demo, tests and benchmarks."""
+
+import json
+import os
+import signal
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ament_index_python.packages import get_package_prefix
+
+
+def stay_on_this_machine() -> None:
+    """Call before ROS starts. Child processes inherit it."""
+    os.environ["ROS_DOMAIN_ID"] = str(30 + os.getpid() % 70)
+    if os.environ.get("ROS_DISTRO") == "humble":
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    for name in ("ROS_STATIC_PEERS", "ROS_DISCOVERY_SERVER"):
+        os.environ.pop(name, None)
+
+
+@contextmanager
+def node_process(
+    program: str, parameters: Mapping[str, Any], log: Path, remaps: Sequence[str] = ()
+) -> Iterator["subprocess.Popen[bytes]"]:
+    path = Path(get_package_prefix("lifelong_depth_ros")) / "lib" / "lifelong_depth_ros" / program
+    command = [str(path), "--ros-args"]
+    for name, value in parameters.items():
+        command += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"] * (value != "")
+    for remap in remaps:
+        command += ["-r", remap]
+    with log.open("ab") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, cwd=log.parent)
+    try:
+        yield process
+    finally:
+        process.send_signal(signal.SIGINT)
+        try:
+            process.wait(10)
+        except subprocess.TimeoutExpired:
+            process.kill()

@@ -1,0 +1,112 @@
+"""What both nodes share: the lifecycle, steady timers and diagnostics."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.clock import Clock, ClockType
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+
+POLL_S = 0.2
+COMPLAINT_S, LOG_AGAIN_S = 3.0, 30.0
+
+
+@dataclass(frozen=True)
+class Health:
+    part: str
+    ok: str
+    warning: str = ""
+    error: str = ""
+    values: Mapping[str, object] = field(default_factory=dict)
+
+
+class ManagedNode(LifecycleNode):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.active = False
+        self._complaint = ("", 0.0)
+        self._logged: dict[str, float] = {}
+        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
+
+    def begin(self, autostart: bool) -> None:
+        self.every(POLL_S, self.poll)
+        self.every(1.0, self._report)
+        if autostart:
+            self.trigger_configure()
+            self.trigger_activate()
+
+    def every(self, period_s: float, callback: Callable[[], None]) -> None:
+        """On the steady clock: simulated time may be paused, or never published."""
+        self.create_timer(period_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+    def poll(self) -> None:
+        raise NotImplementedError
+
+    def health(self) -> Iterable[Health]:
+        raise NotImplementedError
+
+    def start(self) -> None:
+        self.active = True
+        self.poll()
+
+    def stop(self) -> None:
+        self.active = False
+        self.poll()
+
+    def release(self) -> None:
+        """Frees what an inactive node still holds."""
+
+    def on_activate(self, state: Any) -> Any:
+        self.start()
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, state: Any) -> Any:
+        self.stop()
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_cleanup(self, state: Any) -> Any:
+        self.release()
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_shutdown(self, state: Any) -> Any:
+        self.stop()
+        return self.on_cleanup(state)
+
+    def complain(self, text: str) -> None:
+        """Reports a fault that has passed, such as one bad message, for a few seconds."""
+        self._complaint = text, time.monotonic() + COMPLAINT_S
+
+    @property
+    def complaint(self) -> str:
+        text, until = self._complaint
+        return text if time.monotonic() < until else ""
+
+    def _report(self) -> None:
+        message = DiagnosticArray()
+        message.header.stamp = self.get_clock().now().to_msg()
+        for health in self.health() if self.active else [Health("lifecycle", "", "Not active.")]:
+            level = DiagnosticStatus.WARN if health.warning else DiagnosticStatus.OK
+            status = DiagnosticStatus(
+                level=DiagnosticStatus.ERROR if health.error else level,
+                name=f"{self.get_fully_qualified_name().lstrip('/')}: {health.part}",
+                message=health.error or health.warning or health.ok,
+                values=[
+                    KeyValue(key=key, value=str(value)) for key, value in health.values.items()
+                ],
+            )
+            message.status.append(status)
+            if self.active and (health.error or health.warning):
+                self._log(status.message, bool(health.error))
+        self._diagnostics.publish(message)
+
+    def _log(self, text: str, is_error: bool) -> None:
+        now, gist = time.monotonic(), "".join(filter(str.isalpha, text))
+        self._logged = {key: when for key, when in self._logged.items() if now - when < LOG_AGAIN_S}
+        if gist not in self._logged:
+            self._logged[gist] = now
+            if is_error:
+                self.get_logger().error(text)
+            else:
+                self.get_logger().warning(text)

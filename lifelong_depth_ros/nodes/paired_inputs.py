@@ -1,0 +1,103 @@
+"""The camera, the range sensors and tf, as a stream of labelled frames."""
+
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from lifelong_depth_ros.arrays import Message
+from lifelong_depth_ros.nodes.conversions import DECODERS, interface
+from lifelong_depth_ros.nodes.inputs import (
+    IMAGE_TYPES,
+    SILENT_AFTER_S,
+    InfoInput,
+    Input,
+    info_topic,
+    qos,
+)
+from lifelong_depth_ros.sensors import messages
+from lifelong_depth_ros.sensors.frames import Labelled
+from lifelong_depth_ros.sensors.pairing import Pairer
+from lifelong_depth_ros.sensors.rig import Rig
+from lifelong_depth_ros.settings import CameraSettings, PairingSettings
+
+QUEUE = 10
+INPUT_OF_TYPE = {messages.CLOUD: "points", messages.SCAN: "scan"}
+
+
+class PairedInputs:
+    """Of several range sensors, the densest kind that is sending is used."""
+
+    def __init__(
+        self, node: Any, values: Mapping[str, Any], on_pair: Callable[[Labelled], None]
+    ) -> None:
+        self._node, self._on_pair = node, on_pair
+        self.image = Input(node, "image", IMAGE_TYPES, self._on_image, QUEUE, "compressed")
+        kinds = (
+            ("depth_reference", IMAGE_TYPES, "compressedDepth"),
+            ("points", [messages.CLOUD], ""),
+            ("scan", [messages.SCAN], ""),
+        )
+        self.ranges = [
+            Input(node, topic, types, partial(self._on_ranges, rank), QUEUE, transport)
+            for rank, (topic, types, transport) in enumerate(kinds)
+        ]
+        rig = Rig(DECODERS, CameraSettings.pick(values), self.image.topic, self.ranges[0].topic)
+        self.pairer = Pairer(rig, PairingSettings.pick(values))
+        self._rank, self._paired_s = len(kinds), time.monotonic()
+        self._infos = [InfoInput(node, info_topic(node), rig.calibration.update)]
+        depth_info = messages.sibling_info_topic(self.ranges[0].topic)
+        beside_image = (
+            self._infos[0].topic,
+            node.resolve_topic_name("camera_info", only_expand=True),
+        )
+        if depth_info not in beside_image:
+            self._infos.append(InfoInput(node, depth_info, rig.depth_calibration.update))
+        self._tf = Input(node, "/tf", [messages.TF], partial(rig.tf.add, static=False), 200)
+        on_static = partial(rig.tf.add, static=True)
+        node.create_subscription(
+            interface(messages.TF), "/tf_static", on_static, qos(100, latched=True)
+        )
+
+    @property
+    def has_range_sensor(self) -> bool:
+        return any(item.has_publisher for item in self.ranges)
+
+    def poll(self, wanted: bool = True) -> None:
+        """Without a range sensor there is nothing to pair, so the costly topics are left alone."""
+        for item in self._infos:
+            item.poll()
+        for item in self.ranges:
+            item.poll(wanted)
+        for item in (self.image, self._tf):
+            item.poll(wanted and self.has_range_sensor)
+
+    def _on_image(self, message: Message) -> None:
+        self.pairer.add_image(message, self._node.get_clock().now().nanoseconds)
+        self._deliver()
+
+    def _on_ranges(self, rank: int, message: Message) -> None:
+        if rank <= self._rank or self.ranges[self._rank].why_silent():
+            self._rank = rank
+            self.pairer.add_ranges(message, self._node.get_clock().now().nanoseconds)
+            self._deliver()
+
+    def _deliver(self) -> None:
+        for labelled in self.pairer.pairs():
+            self._paired_s = time.monotonic()
+            self._on_pair(labelled)
+
+    def why_stalled(self) -> str:
+        """Empty while pairs come. Many robots carry no range sensor, so that alone is no fault."""
+        stalled = self.has_range_sensor and time.monotonic() - self._paired_s > SILENT_AFTER_S
+        return self.why_no_pairs() if stalled else ""
+
+    def why_no_pairs(self) -> str:
+        if not self.has_range_sensor:
+            wrong = [why for item in self.ranges if " carries " in (why := item.why_silent())]
+            topics = ", ".join(item.topic for item in self.ranges)
+            return wrong[0] if wrong else f"No range sensor publishes {topics}. Remap one of them."
+        silences = [item.why_silent() for item in self.ranges if item.has_publisher]
+        return (
+            self.image.why_silent() or (all(silences) and silences[0]) or self.pairer.why_no_pairs()
+        )

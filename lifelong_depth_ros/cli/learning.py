@@ -82,7 +82,8 @@ def run_study(options: Namespace) -> None:
     for title, group in report.by_order(runs).items():
         print(f"\n{title}\n{format_table(*report.results_table(group))}")
     changed = {k: v for k, v in asdict(study.settings).items() if v != getattr(LearnSettings(), k)}
-    conditions = f"Settings of every stage: {', '.join(f'{k} {v}' for k, v in changed.items()) or 'default'}."
+    listing = ", ".join(f"{name} {value}" for name, value in changed.items())
+    conditions = f"Settings of every stage: {listing or 'default'}."
     page, data = options.report or folder / "study.html", options.json or folder / "study.json"
     write_atomically(page, report.study_report(runs, conditions).encode())
     figures = [{key: value for key, value in run.items() if key != "panels"} for run in runs]

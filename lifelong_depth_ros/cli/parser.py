@@ -52,7 +52,8 @@ def build_parser() -> argparse.ArgumentParser:
     ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=text, description=text)
         sub.set_defaults(module=module)
-        for group in (settings.StoreSettings, *groups):
+        _add_settings(sub, settings.StoreSettings, skip)
+        for group in groups:
             _add_settings(sub, group, skip)
         return sub
 

@@ -34,9 +34,7 @@ def run_export(options: Namespace) -> None:
     width, height = export_onnx(
         store, options.name, calibration.camera(*size), path, options.weights
     )
-    print(
-        f"Wrote {path}. Its input is the rectified image as 1×{height}×{width}×3 float RGB, 0 to 255."
-    )
+    print(f"Wrote {path}. Input: the rectified image, 1×{height}×{width}×3 float RGB, 0 to 255.")
 
 
 def run_import(options: Namespace) -> None:
@@ -46,9 +44,7 @@ def run_import(options: Namespace) -> None:
 
         import_checkpoint(store, options.file, names)
         for name in (name for name in names if name not in DATA_SETS):
-            print(
-                f"{name!r} has no known lens: its metres hold only for the camera it was trained with."
-            )
+            print(f"{name!r} has no known lens: its metres hold only for its own camera.")
     elif len(names) > 1:
         raise DepthError(f"{options.file} holds one environment; give at most one --name.")
     else:
@@ -73,5 +69,5 @@ def run_prepare(options: Namespace) -> None:
         check_image_size(width, height)
         estimator.prepare(width, height)
         print(
-            f"Ready for {width}×{height}: {', '.join(estimator.engine_names) or 'no environment yet'}."
+            f"Ready for {width}×{height}: {', '.join(estimator.engine_names) or 'no environment'}."
         )

@@ -74,7 +74,7 @@ class LiveAccuracy:
         if delta1 < min_delta1:
             return f"Live δ1 has fallen to {delta1:.2f}. Learn this place, or check the sensors."
         if scale is not None and not 1 / MAX_SCALE_BIAS < scale < MAX_SCALE_BIAS:
-            return f"Depth is {scale:.2f} times the range sensor's. Learn this place, or check the calibration."
+            return f"Depth is {scale:.2f} times the range sensor's. Learn this place."
         if coverage is not None and coverage < MIN_COVERAGE:
             return (
                 f"Only {coverage:.0%} of true depths lie within the error bars. Learn this place."

@@ -30,7 +30,8 @@ COLOURS = (
 )
 STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1320px; margin: 2em auto; padding: 0 1em }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; display: block; overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+table { display: block; overflow-x: auto }
 th, td { padding: .25em .8em; text-align: right; border-bottom: 1px solid #ddd }
 th:first-child, td:first-child { text-align: left }
 img { max-width: 100% } figure { margin: .6em 0 } svg { width: 330px; font-size: 12px }
@@ -113,7 +114,8 @@ def _curves(runs: Sequence[Run], name: str, colours: Mapping[str, str]) -> str:
     for level in (0, 0.25, 0.5, 0.75, 1):
         y = 190 - 160 * level
         parts.append(
-            f'<path d="M40 {y}H320" stroke="#ddd"/><text x="34" y="{y + 4}" text-anchor="end">{level}</text>'
+            f'<path d="M40 {y}H320" stroke="#ddd"/>'
+            f'<text x="34" y="{y + 4}" text-anchor="end">{level}</text>'
         )
     parts += [
         f'<text x="{x(i)}" y="210" text-anchor="middle">after {escape(n)}</text>'
@@ -137,13 +139,15 @@ def study_report(runs: Sequence[Run], conditions: str) -> str:
     variants = dict.fromkeys(run["variant"] for run in runs)
     colours = {variant: COLOURS[index % len(COLOURS)] for index, variant in enumerate(variants)}
     body = [
-        f"<p>{escape(conditions)} Forgetting is the mean fall in δ1 of the earlier environments since "
-        "each was learned. Check is the verdict that a robot would have obeyed at the last stage.</p>"
+        f"<p>{escape(conditions)} Forgetting is the mean fall in δ1 of the earlier "
+        "environments since each was learned. Check is the verdict that a robot would have "
+        "obeyed at the last stage.</p>"
     ]
     for title, group in by_order(runs).items():
         body += [f"<h2>{escape(title)}</h2>", _table(*results_table(group)), "<p>"]
         body += [
-            f'<span class="key" style="color:{colours[r["variant"]]}">● {escape(r["variant"])}</span> '
+            f'<span class="key" style="color:{colours[r["variant"]]}">'
+            f"● {escape(r['variant'])}</span> "
             for r in group
         ]
         body += ["</p>", *(_curves(group, name, colours) for name in group[0]["order"])]
@@ -151,6 +155,7 @@ def study_report(runs: Sequence[Run], conditions: str) -> str:
             figures = "".join(_figure(picture, name) for name, picture in run["panels"].items())
             opened = " open" * (run["variant"] == "lifelong")
             body.append(
-                f"<details{opened}><summary>Pictures: {escape(run['variant'])}</summary>{figures}</details>"
+                f"<details{opened}><summary>Pictures: {escape(run['variant'])}</summary>"
+                f"{figures}</details>"
             )
     return _page("Lifelong depth study", body)

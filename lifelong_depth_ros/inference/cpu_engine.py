@@ -83,7 +83,7 @@ class CpuEngine(CompiledGraphs):
                     _build(source, size, precision, path)
         blobs, description = cached or tensors.read(path, "Delete it.")
         encoder, depth_only, with_sigma = (
-            core().import_model(io.BytesIO(blobs.pop(name)), "CPU", OPTIONS)
+            core().import_model(io.BytesIO(blobs.pop(name).data), "CPU", OPTIONS)
             for name in ("encoder", "depth_only", "with_sigma")
         )
         heads = {False: depth_only, True: with_sigma}

@@ -6,7 +6,7 @@ import numpy as np
 
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.inference.engine import Engine, open_engine
-from lifelong_depth_ros.model.routing import nearest_distance, unit_length
+from lifelong_depth_ros.model.routing import Shortlist, nearest_distance, unit_length
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.rectify import rectify
 from lifelong_depth_ros.settings import ComputeSettings
@@ -41,6 +41,10 @@ class Models:
         for name, record in sorted(self.records.items(), key=lambda item: -item[1].version):
             if len(self.environments[name].keys):
                 self.routable.setdefault(record.encoder, []).append(name)
+        self.shortlists = {
+            encoder: Shortlist({name: self.environments[name].keys for name in names})
+            for encoder, names in self.routable.items()
+        }
 
     def input_size(self, name: str, size: Size) -> Size:
         return self.backbone.input_size(size, self.records[name].pixels)
@@ -104,7 +108,7 @@ class View:
         return engine, self._distance(name, unit_length(key))
 
     def distances(self, current: str | None) -> dict[str, float]:
-        """From each environment, with 1 as the edge of the known."""
+        """From the likely environments, with 1 as the edge of the known."""
         found: dict[str, float] = {}
         for encoder, names in self._models.routable.items():
             only_starter = all(self._models.records[name].origin == "starter" for name in names)
@@ -115,7 +119,10 @@ class View:
                 current if current in names else names[0]
             )[1]
             unit_key = unit_length(key)
-            found |= {name: self._distance(name, unit_key) for name in names}
+            likely = self._models.shortlists[encoder](unit_key)
+            found |= {n: self._distance(n, unit_key) for n in names if n in likely or n == current}
+            if min(found.values()) > 1:  # only a full search may call a scene unknown
+                found |= {n: self._distance(n, unit_key) for n in names if n not in found}
         return found
 
     def nearest_mean(self, names: Mapping[str, float]) -> str:

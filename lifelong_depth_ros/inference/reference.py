@@ -39,7 +39,7 @@ class Reference:
         encoder = load_encoder(source)
         with torch.random.fork_rng(devices=[]):
             self.head = load_head(source.backbone_name)
-            # The exporter would merge equal tensors, which a new head has and a trained one has not.
+            # The exporter would merge equal tensors, of which a new head has many.
             for value in self.head.state_dict().values():
                 if value.is_floating_point():
                     value += 0.001 * torch.rand_like(value)

@@ -7,8 +7,7 @@ import cv2
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
-from lifelong_depth_ros.learning.plan import PROBES, Plan
-from lifelong_depth_ros.learning.progress import evenly
+from lifelong_depth_ros.learning.plan import Plan
 from lifelong_depth_ros.learning.trials import Trial
 
 PLAUSIBLE_MEDIAN_M = (0.08, 150.0)
@@ -22,27 +21,21 @@ MIN_FRAMES, MIN_ROW_SPAN = 6, 0.15
 
 def label_fault(plan: Plan) -> str:
     """The likely cause if the labels are wrong; empty if nothing is apparent."""
-    median_m = plan.profile.median_m
-    if (fault := unit_fault(median_m)) or plan.nearest is None:
-        return fault
-    record, probes = plan.nearest.record, evenly(plan.train, PROBES)
-    trials = plan.bench(record.encoder).trials([plan.nearest.environment], probes, record.pixels)[0]
-    trusted = plan.familiar and plan.has_light_head and plan.settings.start_from != "none"
-    return unit_fault(median_m, trials if trusted else ()) or alignment_fault(trials)
+    return _unit_fault(plan) or alignment_fault(plan.nearest_trials)
 
 
-def unit_fault(median_m: float, familiar_trials: Sequence[Trial] = ()) -> str:
-    """Why the labels cannot be metres; empty if they can."""
+def _unit_fault(plan: Plan) -> str:
+    median_m, ratio = plan.profile.median_m, plan.nearest_scale or 1.0
     remedy = "Integer depth must be millimetres, and float depth and clouds metres."
     if not PLAUSIBLE_MEDIAN_M[0] < median_m < PLAUSIBLE_MEDIAN_M[1]:
         mistake = "millimetres taken for metres" if median_m > 1 else "metres taken for millimetres"
         return f"The labels' median is {median_m:.4g} m: probably {mistake}. {remedy}"
-    ratios = [np.median(t.truth / np.exp(t.at_labels(t.maps.log_depth))) for t in familiar_trials]
-    ratio = float(np.median(ratios)) if ratios else 1.0
-    if not 1 / MAX_SCALE_RATIO < ratio < MAX_SCALE_RATIO:
+    trusted = plan.has_light_head and plan.settings.start_from != "none"
+    if trusted and not 1 / MAX_SCALE_RATIO < ratio < MAX_SCALE_RATIO:
         return (
             f"The labels are {ratio:.3g} times what a head that knows such scenes sees: probably "
-            f"a wrong depth unit or focal length. {remedy} If they are right, set start_from to none."
+            f"a wrong depth unit or focal length. {remedy} If they are right, set start_from to "
+            "none."
         )
     return ""
 

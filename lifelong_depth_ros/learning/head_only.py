@@ -88,5 +88,6 @@ class HeadOnly(Strategy):
             trust = torch.where(reached > 0, CONSISTENCY, 1.0) * old_support.sigmoid()
             loss = loss + losses.shape_consistency(log_depth, old_depth, trust)
             loss = loss + 0.03 * (trust * (log_sigma - old_sigma).abs()).mean()
-            reached = torch.maximum(reached, old_support.sigmoid())
+            # Rows outside the sensor's view stay as they were; inside it, no return means unknown.
+            reached = torch.where(reached.amax(2, keepdim=True) > 0, reached, old_support.sigmoid())
         yield loss + losses.support(support, reached)

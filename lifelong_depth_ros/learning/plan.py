@@ -11,7 +11,7 @@ from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.learning import holdout
 from lifelong_depth_ros.learning.holdout import MIN_SAMPLES
 from lifelong_depth_ros.learning.progress import evenly
-from lifelong_depth_ros.learning.trials import Bench
+from lifelong_depth_ros.learning.trials import Bench, Trial
 from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE, REFERENCE_FOCAL_PX, Backbone
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.frames import SampleSource
@@ -22,6 +22,7 @@ from lifelong_depth_ros.store.records import PRETRAINED, Record
 from lifelong_depth_ros.store.samples import SampleFolders, readable_samples
 
 PROBES = 24
+MIN_SHAPE_DELTA1, MAX_START_SCALE = 0.55, 2.0
 OUTDOOR_FROM_M = 15.0
 INDOOR_PROTECTION, OUTDOOR_PROTECTION = 10.0, 100.0
 
@@ -92,7 +93,9 @@ class Plan:
     profile: Profile
     current: Known | None = None  # this environment, if it is known
     nearest: Known | None = None  # the known environment most like the samples
-    familiar: bool = False  # whether the nearest is near enough to be trusted with them
+    nearest_trials: list[Trial] = field(default_factory=list)
+    # Labels over the nearest head's depth, if it knows such scenes and gets their shapes right.
+    nearest_scale: float | None = None
     start: Known | None = None  # whose head training begins with
     encoder: str = PRETRAINED
     others: list[Known] = field(default_factory=list)  # environments that move with the encoder
@@ -170,10 +173,17 @@ def _find_nearest(plan: Plan) -> None:
         distances[name] = float(
             np.median([bench.distance(environment, key) for key in keys[group]])
         )
-    if distances:
-        name = min(distances, key=distances.__getitem__)
-        plan.nearest = Known.read(plan.store, name, plan.records[name])
-        plan.familiar = distances[name] < 1
+    if not distances:
+        return
+    name = min(distances, key=distances.__getitem__)
+    record = plan.records[name]
+    plan.nearest = Known.read(plan.store, name, record)
+    heads, probes = [plan.nearest.environment], evenly(plan.train, PROBES)
+    plan.nearest_trials = plan.bench(record.encoder).trials(heads, probes, record.pixels)[0]
+    errors = [np.log(t.truth) - t.at_labels(t.maps.log_depth) for t in plan.nearest_trials]
+    shape = np.mean([np.mean(np.abs(e - np.median(e)) < math.log(1.25)) for e in errors])
+    if distances[name] < 1 and shape > MIN_SHAPE_DELTA1:
+        plan.nearest_scale = math.exp(np.median([np.median(error) for error in errors]))
 
 
 def _choose_start(plan: Plan) -> None:
@@ -182,11 +192,12 @@ def _choose_start(plan: Plan) -> None:
         raise unknown_environment(wanted, plan.records)
     if wanted == "none" or plan.settings.strategy in ("single", "joint"):
         return
+    suits = 1 / MAX_START_SCALE < (plan.nearest_scale or 0) < MAX_START_SCALE
     if wanted != AUTO:
         plan.start = Known.read(plan.store, wanted, plan.records[wanted])
     elif plan.current is not None:
         plan.start = plan.current
-    elif plan.familiar and plan.has_light_head and plan.settings.preset != "paper":
+    elif suits and plan.has_light_head and plan.settings.preset != "paper":
         plan.start = plan.nearest
 
 

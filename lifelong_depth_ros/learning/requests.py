@@ -131,12 +131,14 @@ class Requests:
             message = f"Learning {name!r} from {count} samples."
         elif self.recording not in ("", name):
             raise DepthError(
-                f"{name!r} has {count} samples, and {self.recording!r} is being recorded. Stop that first."
+                f"{name!r} has {count} samples, and {self.recording!r} is being recorded. "
+                "Stop that first."
             )
         else:
             self._start_recording(name, values)
             message = (
-                f"{name!r} has {count} samples. Recording until it has {values['min_samples']}, for at "
+                f"{name!r} has {count} samples. Recording until it has "
+                f"{values['min_samples']}, for at "
                 f"most {values['record_timeout_s']:.0f} s, then learning. Drive the robot around."
             )
         self.request = request
@@ -160,7 +162,8 @@ class Requests:
             elif over:
                 self._finish(
                     Ending.FAILED,
-                    f"Only {self.samples} samples were recorded; {MIN_SAMPLES} are needed. {self.note}".strip(),
+                    f"Only {self.samples} samples were recorded; {MIN_SAMPLES} are needed. "
+                    f"{self.note}".strip(),
                 )
         elif request.job.poll():
             self._finish(Ending.FAILED, request.job.error)

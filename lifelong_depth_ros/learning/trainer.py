@@ -58,7 +58,7 @@ def half_precision(device: str) -> AbstractContextManager[Any]:
 
 
 def train(strategy: Strategy, deadline: float, checkpoint: Path, report: Report) -> None:
-    """Runs to the last step or the monotonic `deadline`, resuming from `checkpoint` if it exists."""
+    """Runs to the last step or the monotonic `deadline`, resuming from any `checkpoint`."""
     groups = strategy.optimiser.param_groups
     peaks = [group["lr"] for group in groups]
     parameters = [parameter for group in groups for parameter in group["params"]]
@@ -76,7 +76,7 @@ def train(strategy: Strategy, deadline: float, checkpoint: Path, report: Report)
         strategy.optimiser.zero_grad()
         total = 0.0
         for loss in strategy.losses(batch):
-            loss.backward()  # type: ignore[no-untyped-call]
+            loss.backward()
             total += loss.item()
         if not math.isfinite(total):
             checkpoint.unlink(missing_ok=True)

@@ -68,7 +68,7 @@ def _sharp_depth(maps: Maps, size: tuple[int, int]) -> Array:
     nearness, far, near = (cv2.resize(layer, work_size) for layer in (nearness, far, near))
     edge = cv2.resize(is_edge.view(np.uint8), work_size, interpolation=cv2.INTER_NEAREST)
     side = np.where(nearness * nearness > far * near, near, far)
-    depth = 1 / np.where(edge & (nearness > 0), side, nearness)
+    depth = 1 / np.where((edge > 0) & (nearness > 0), side, nearness)
 
     smooth = cv2.resize(depth, size)
     stepped = cv2.resize(depth, size, interpolation=cv2.INTER_NEAREST_EXACT)

@@ -7,6 +7,7 @@ import numpy as np
 from lifelong_depth_ros.arrays import Array
 
 MAX_KEYS = 160
+SHORTLIST, LANDMARKS = 5, 8
 SWITCH_FRAMES = 3
 # Shares of the distance at which a scene is unknown.
 SWITCH_MARGIN, CLEAR_MARGIN = 0.04, 0.3
@@ -67,3 +68,25 @@ class Switch:
         ):
             self.current, self._challenged = nearest, 0
         return self.current
+
+
+class Shortlist:
+    """The few environments worth a full comparison, judged by a handful of keys from each."""
+
+    def __init__(self, keys: Mapping[str, Array]) -> None:
+        self._names = list(keys)
+        if len(keys) > SHORTLIST:
+            self._landmarks = np.stack([self._landmarks_of(own) for own in keys.values()])
+
+    @staticmethod
+    def _landmarks_of(keys: Array) -> Array:
+        """Centres of clusters, which are near many views where a single key is near few."""
+        seeds = keys[np.resize(most_varied(keys, LANDMARKS), LANDMARKS)]
+        similarity = seeds @ keys.T
+        return unit_length((similarity >= similarity.max(0)).astype(np.float32) @ keys)
+
+    def __call__(self, key: Array) -> list[str]:
+        if len(self._names) <= SHORTLIST:
+            return self._names
+        nearness = np.einsum("eld,d->el", self._landmarks, key).max(1)
+        return [self._names[index] for index in np.argsort(-nearness)[:SHORTLIST]]

@@ -36,11 +36,11 @@ class Client:
         self.status = message
 
     def listen(self, topic: str, kind: str, kept: int = KEPT) -> deque[Message]:
-        self.received[topic] = deque(maxlen=kept)
+        newest = self.received[topic] = deque[Message](maxlen=kept)
         self.node.create_subscription(
-            interface(kind), topic, self.received[topic].append, qos(kept)
+            interface(kind), topic, lambda message: newest.append(message), qos(kept)
         )
-        return self.received[topic]
+        return newest
 
     def publisher(self, topic: str, kind: Any, reliable: bool = True, latched: bool = False) -> Any:
         if topic not in self._publishers:
@@ -105,7 +105,7 @@ class Client:
         return self.status.last_result if ended else None
 
     def answer(self, stamp: int) -> list[Message]:
-        """The depth, uncertainty and environment of the image with that stamp; empty until all came."""
+        """The depth, uncertainty and environment with that stamp; empty until all have come."""
         found = [m for topic in ANSWER for m in list(self.received[topic]) if stamp_ns(m) == stamp]
         return found if len(found) == len(ANSWER) else []
 

@@ -1,4 +1,4 @@
-"""Running the two nodes as processes on a private DDS domain, for the demo, tests and benchmarks."""
+"""The nodes as processes on a private DDS domain, for the demo, tests and benchmarks."""
 
 import json
 import os

@@ -45,7 +45,7 @@ class PairedInputs:
         rig = Rig(DECODERS, CameraSettings.pick(values), self.image.topic, self.ranges[0].topic)
         self.pairer = Pairer(rig, PairingSettings.pick(values))
         self._rank, self._paired_s = len(kinds), time.monotonic()
-        self._infos = [InfoInput(node, info_topic(node), rig.calibration.update)]
+        self._infos: list[Input] = [InfoInput(node, info_topic(node), rig.calibration.update)]
         depth_info = messages.sibling_info_topic(self.ranges[0].topic)
         beside_image = (
             self._infos[0].topic,

@@ -22,7 +22,8 @@ def _choose(found: Mapping[str, str], wanted: str, what: str, flag: str) -> str:
     candidates = sorted({base_topic(name) for name in found})
     if len(candidates) != 1:
         raise DepthError(
-            f"Candidates for the {what}: {', '.join(candidates) or 'none'}. Start its driver, or choose with {flag}."
+            f"Candidates for the {what}: {', '.join(candidates) or 'none'}. "
+            f"Start its driver, or choose with {flag}."
         )
     return candidates[0]
 

@@ -122,7 +122,8 @@ def score(client: Client, source: BagSource, rate: float) -> str:
         sent += 1
     client.spin_until(lambda: not waiting or client.answer(waiting[-1]), 3.0)
     settle(final=True)
-    return f"{sent} frames played, {sent - answered} dropped, {average.frames} scored.\n{describe(average.scores())}"
+    counts = f"{sent} frames played, {sent - answered} dropped, {average.frames} scored."
+    return f"{counts}\n{describe(average.scores())}"
 
 
 def record_and_learn(client: Client, source: BagSource, rate: float, name: str) -> str:

@@ -4,6 +4,7 @@ import io
 import re
 from collections.abc import Callable
 from types import SimpleNamespace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -51,7 +52,7 @@ def to_8_bit(samples: Array) -> Array:
     return (samples >> (bits - 8)).astype(np.uint8)
 
 
-def decode_picture(data: bytes | Array, name: object, flags: int = cv2.IMREAD_UNCHANGED) -> Array:
+def decode_picture(data: Any, name: object, flags: int = cv2.IMREAD_UNCHANGED) -> Array:
     """An encoded picture as OpenCV gives it, after checking the size that its header claims."""
     try:
         with Image.open(io.BytesIO(data)) as header:

@@ -123,7 +123,8 @@ class SqliteFile(BagFile):
     def _read(self, topics: Collection[str]) -> Iterator[Raw]:
         wanted = [number for number, name in self._names.items() if name in topics]
         marks = ", ".join("?" * len(wanted))
-        query = f"SELECT topic_id, timestamp, data FROM messages NOT INDEXED WHERE topic_id IN ({marks})"
+        query = "SELECT topic_id, timestamp, data FROM messages NOT INDEXED "
+        query += f"WHERE topic_id IN ({marks})"
         with closing(self._connect()) as database:
             for number, arrival, data in database.execute(query, wanted):
                 yield self._names[number], arrival, data

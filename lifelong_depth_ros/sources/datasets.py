@@ -104,7 +104,7 @@ def _data_set(
 
 def csv_list(path: Path, settings: CameraSettings, unit_m: float) -> DataSet:
     """The paper's lists. Their paths start at the list's folder or at one above it."""
-    rows = []
+    rows: list[list[str]] = []
     reader = csv.reader(
         path.read_text("utf-8-sig", errors="replace").splitlines(), skipinitialspace=True
     )
@@ -116,7 +116,7 @@ def csv_list(path: Path, settings: CameraSettings, unit_m: float) -> DataSet:
             len(cells) < 2 or not all(cell.lower().endswith(SUFFIXES) for cell in cells[:2])
         ):
             raise DepthError(
-                f"{path}, line {reader.line_num}: expected a colour path, a comma and a depth path, "
+                f"{path}, line {reader.line_num}: expected colour path, comma, depth path, "
                 f"but found {','.join(row)[:120]!r}."
             )
         rows += [cells] if cells else []

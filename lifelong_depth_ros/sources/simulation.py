@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import cv2
 import numpy as np
@@ -46,7 +47,9 @@ class Place:
 
 
 def _warehouse(random: np.random.Generator) -> Place:
-    boxes = [(-9, 1300, y, y + 0.2, 0, 3, 205, 200, 190, 1.2) for y in (-2.9, 2.7)]
+    boxes: list[tuple[Any, ...]] = [
+        (-9, 1300, y, y + 0.2, 0, 3, 205, 200, 190, 1.2) for y in (-2.9, 2.7)
+    ]
     for x in np.arange(-3, 3 * LENGTH, 1.3):
         for side in (-1, 1):
             near = side * random.uniform(1.1, 1.9)
@@ -106,7 +109,7 @@ def _cast(place: Place, pose: Pose, height: float, across: Array, up: Array) -> 
         depth = np.where(up < 0, -height / up, (place.ceiling_m - height) / up).astype(np.float32)
     reach = np.minimum(depth, 1e3)
     u, v = pose.x + reach * dx, pose.y + reach * dy
-    colour = np.where(up[..., None] < 0, np.float32(place.ground), np.float32(225))
+    colour = np.where(up[..., None] < 0, np.array(place.ground, np.float32), np.float32(225))
     pattern = np.full_like(depth, place.width_m / 5)
 
     boxes = place.boxes[
@@ -140,7 +143,7 @@ def _cast(place: Place, pose: Pose, height: float, across: Array, up: Array) -> 
     grain = np.sin(np.floor(u * 3) * 12.9 + np.floor(v * 3) * 78.2) * 0.07
     colour *= (1 - 0.3 * seam + grain)[..., None]
     sky = np.isinf(depth)
-    colour[sky] = np.float32((175, 205, 245)) - up[sky, None] * np.float32((190, 130, 30))
+    colour[sky] = np.array((175, 205, 245)) - up[sky, None] * np.array((190, 130, 30))
     return depth, colour
 
 

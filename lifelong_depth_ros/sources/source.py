@@ -30,7 +30,7 @@ class Source:
 
 
 def skipping_bad(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Leaves out what `work` finds malformed, and says so. If nothing is sound, that is an error."""
+    """Leaves out what `work` finds malformed, and says so. Nothing sound is an error."""
     first, failures, successes = None, 0, 0
     for item in items:
         try:

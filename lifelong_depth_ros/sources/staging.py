@@ -70,4 +70,4 @@ def stage(
         raise
     staged.mkdir(parents=True, exist_ok=True)
     (staged / "complete").touch()
-    return direct + [*readable_samples(staged)]
+    return [*direct, *readable_samples(staged)]

@@ -26,7 +26,7 @@ class Environment:
         return cls(head, unit_length(content["keys"]), content["mean_key"], content["calibration"])
 
     def encode(self) -> bytes:
-        own = {
+        own: Tensors = {
             "keys": self.keys.astype(np.float16),
             "mean_key": self.mean_key.astype(np.float32),
             "calibration": self.calibration.astype(np.float32),

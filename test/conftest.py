@@ -1,0 +1,65 @@
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from recordings import write_drive
+
+from lifelong_depth_ros.cli.main import main
+
+# The tests' engines must not push the user's out of the cache. The download is shared.
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
+os.environ.setdefault("HF_HOME", str(CACHE / "huggingface"))
+os.environ["XDG_CACHE_HOME"] = str(CACHE / "lifelong_depth_tests")
+os.environ.pop("LIFELONG_DEPTH_DEBUG", None)
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+COMMAND = [sys.executable, "-m", "lifelong_depth_ros.cli"]
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROS_HOME", str(tmp_path / "ros_home"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the command, checks its exit code, and returns all that it printed."""
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        found = main([str(argument) for argument in arguments])
+        text = "".join(capsys.readouterr())
+        assert found == code, text
+        assert "Traceback" not in text and "Unexpected" not in text
+        return text
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def drives(tmp_path_factory):
+    """Simulated bags: PLACE_train and PLACE_test."""
+    folder = tmp_path_factory.mktemp("drives")
+    for place in ("warehouse", "avenue"):
+        write_drive(folder / f"{place}_train", place, range(0, 96, 2))
+        write_drive(folder / f"{place}_test", place, range(1000, 1060, 6))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def learned_once(drives, tmp_path_factory):
+    path = tmp_path_factory.mktemp("learned") / "store"
+    for place in ("warehouse", "avenue"):
+        assert main(["learn", place, str(drives / f"{place}_train"), "--store", str(path)]) == 0
+    return path
+
+
+@pytest.fixture
+def learned(learned_once, tmp_path):
+    """A store of its own that knows the warehouse and the avenue."""
+    return Path(shutil.copytree(learned_once, tmp_path / "store"))

@@ -1,0 +1,126 @@
+import cv2
+import numpy as np
+import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+from recordings import head
+
+from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.sensors import messages
+from lifelong_depth_ros.sensors.camera import Calibration, Camera, camera_from_info
+from lifelong_depth_ros.sensors.projection import to_pixels
+from lifelong_depth_ros.sensors.rectify import rectify, unseen_pixels
+from lifelong_depth_ros.settings import CameraSettings
+from lifelong_depth_ros.sources.bags import make
+
+VGA = Camera(640, 480, 500.0, 510.0, 321.5, 243.5)
+
+
+def info(**changes):
+    message = messages.camera_info(make, head(), VGA)
+    vars(message).update(changes)
+    return message
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"p": np.zeros(12), "r": np.zeros(9)}, {"p": np.full(12, np.nan)}, {"k": np.zeros(9)},
+     {"d": [], "distortion_model": ""}, {"width": 0, "height": 0}],
+)  # fmt: skip
+def test_ordinary_camera_infos_give_the_same_camera(changes):
+    assert camera_from_info(info(**changes), 640, 480, rectified=False) == VGA
+
+
+def test_a_stereo_baseline_in_p_is_not_applied():
+    message = info()
+    message.p[3] = -50.0
+    assert camera_from_info(message, 640, 480, rectified=True) == VGA
+
+
+def test_region_of_interest_and_binning():
+    message = info(binning_x=2, binning_y=2)
+    vars(message.roi).update(x_offset=100, y_offset=40, width=400, height=200)
+    assert camera_from_info(message, 200, 100, False) == Camera(200, 100, 250, 255, 110.5, 101.5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "size", "words"),
+    [
+        ({"k": np.zeros(9), "p": np.zeros(12)}, (640, 480), "uncalibrated"),
+        ({"k": np.full(9, np.nan), "p": np.full(12, np.nan)}, (640, 480), "uncalibrated"),
+        ({}, (1280, 720), "another shape"),
+        ({"d": [0.1], "distortion_model": "double_sphere"}, (640, 480), "double_sphere"),
+        ({"d": [np.nan] * 5}, (640, 480), "NaN"),
+    ],
+)
+def test_unusable_calibrations_name_the_cause(changes, size, words):
+    with pytest.raises(DepthError, match=words):
+        camera_from_info(info(**changes), *size, rectified=False)
+
+
+@pytest.mark.parametrize(
+    ("model", "coefficients"),
+    [
+        ("plumb_bob", [-0.3, 0.1, 0.001, 0.002, 0.0]),
+        ("rational_polynomial", [0.2, 0.1, 0, 0, 0.01, 0.5, 0.1, 0.02]),
+        ("equidistant", [0.05, -0.01, 0.0, 0.0]),
+    ],
+)
+def test_a_point_in_the_raw_image_lands_where_the_pinhole_puts_it(model, coefficients):
+    point, none = np.array([[[0.9, -0.6, 2.0]]]), np.zeros(3)
+    projector = cv2.fisheye if model == "equidistant" else cv2
+    seen = projector.projectPoints(point, none, none, VGA.matrix, np.array(coefficients))[0]
+    raw = cv2.circle(
+        np.zeros((480, 640, 3), np.uint8), np.rint(seen.ravel()).astype(int), 4, (255,) * 3, -1
+    )
+    message = info(
+        d=coefficients, distortion_model=model, r=cv2.Rodrigues(np.array([0, 0.02, 0]))[0].ravel()
+    )
+    camera = camera_from_info(message, 640, 480, rectified=False)
+    rows, columns = np.nonzero(rectify(raw, camera, (320, 240))[..., 0] > 128)
+    expected = to_pixels(point[0], camera.resized(320, 240))
+    assert np.allclose([columns.mean(), rows.mean()], np.ravel(expected[:2]), atol=1)
+
+
+def test_pixels_outside_the_raw_image_are_marked():
+    unseen = unseen_pixels(camera_from_info(info(d=[0.4, 0, 0, 0, 0]), 640, 480, False))
+    assert unseen[0, 0] and not unseen[240, 320]
+
+
+@pytest.mark.parametrize(
+    ("topic", "raw"),
+    [("/cam/image_raw", True), ("/cam/image_rect_color", False), ("/direct/image", True)],
+)
+def test_the_topic_tells_whether_distortion_remains(topic, raw):
+    calibration = Calibration(CameraSettings(), topic)
+    calibration.update(info(d=[-0.3, 0, 0, 0, 0]))
+    assert (calibration.camera(640, 480).lens is not None) == raw
+
+
+def test_a_calibration_file_overrides_camera_info(tmp_path):
+    content = {
+        "image_width": 640,
+        "image_height": 480,
+        "camera_matrix": {"data": VGA.matrix.ravel().tolist()},
+    }
+    (tmp_path / "camera.yaml").write_text(yaml.safe_dump(content))
+    calibration = Calibration(CameraSettings(calibration="camera.yaml"))
+    calibration.update(info(k=np.zeros(9), p=np.zeros(12)))
+    assert calibration.camera(640, 480) == VGA
+    (tmp_path / "camera.yaml").write_text("image_width: 640")
+    with pytest.raises(DepthError, match="lacks 'image_height'"):
+        Calibration(CameraSettings(calibration="camera.yaml"))
+
+
+@given(st.integers(0, 639), st.integers(0, 479), st.floats(0.2, 200), st.floats(-0.1, 0.1))
+def test_projection_undoes_back_projection(column, row, depth, tilt):
+    turn = tuple(cv2.Rodrigues(np.array([tilt, tilt, 0]))[0].ravel())
+    camera = Camera(640, 480, 500, 510, 321.5, 243.5, rotation=turn)
+    point = camera.back_project(np.array([column]), np.array([row]), np.array([depth]))
+    assert np.ravel(to_pixels(point, camera)) == pytest.approx([column, row, depth], rel=1e-4)
+
+
+@given(st.integers(16, 4000), st.integers(16, 4000))
+def test_resizing_keeps_the_field_of_view(width, height):
+    assert VGA.resized(width, height).shares == pytest.approx(VGA.shares)

@@ -1,0 +1,177 @@
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from recordings import CAMERA, view
+
+from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.inference import outputs
+from lifelong_depth_ros.inference.cpu_engine import cache_file
+from lifelong_depth_ros.inference.engine import open_engine
+from lifelong_depth_ros.inference.estimator import Estimate, Estimator
+from lifelong_depth_ros.inference.reference import TOLERANCES, Reference
+from lifelong_depth_ros.metrics import score_image
+from lifelong_depth_ros.model.metres import Maps, depth_at
+from lifelong_depth_ros.model.routing import Shortlist, Switch, unit_length
+from lifelong_depth_ros.model.weights import EncoderSource
+from lifelong_depth_ros.sensors.camera import Camera, Lens
+from lifelong_depth_ros.sensors.frames import Frame
+from lifelong_depth_ros.settings import ComputeSettings
+from lifelong_depth_ros.sources.bags import make
+from lifelong_depth_ros.store.models import Store
+
+
+@pytest.fixture(scope="module")
+def estimator(learned_once):
+    return Estimator(learned_once)
+
+
+def scores(estimator, place, camera=CAMERA):
+    found = []
+    for step in range(1000, 1030, 5):
+        image, truth = view(place, step, camera)
+        estimate = estimator.estimate(image, camera)
+        assert estimate.environment == place
+        found.append(score_image(estimate.depth, estimate.uncertainty, truth))
+    return {name: np.mean([item[name] for item in found]) for name in found[0]}
+
+
+@pytest.mark.parametrize("place", ["warehouse", "avenue"])
+def test_auto_gives_metres_and_error_bars_in_each_place(estimator, place):
+    found = scores(estimator, place)
+    assert found["delta1"] > 0.8 and 0.5 < found["within_1_sigma"] < 0.9
+    assert found["certain_half_rel"] < 0.8 * found["rel"]
+
+
+@pytest.mark.parametrize(
+    "camera",
+    [Camera.centred(320, 240, 325.0), Camera.centred(320, 240, 208.0), CAMERA.resized(640, 480)],
+)
+def test_another_lens_or_resolution_keeps_the_scale(estimator, camera):
+    usual = scores(estimator, "warehouse")["scale"]
+    assert scores(estimator, "warehouse", camera)["scale"] == pytest.approx(usual, rel=0.05)
+
+
+def test_a_distorted_image_gives_rectified_depth(estimator):
+    image, coefficients = view()[0], np.array([0.25, 0, 0, 0, 0])
+    pixels = np.dstack(np.meshgrid(np.arange(320.0), np.arange(240.0))).reshape(-1, 1, 2)
+    source = cv2.undistortPoints(pixels, CAMERA.matrix, coefficients, P=CAMERA.matrix)
+    raw = cv2.remap(image, source.reshape(240, 320, 2).astype("f4"), None, cv2.INTER_LINEAR)
+    depth = estimator.estimate(
+        raw, Camera(320, 240, *CAMERA.intrinsics, Lens(CAMERA, tuple(coefficients)))
+    ).depth
+    assert np.isnan(depth[0, 0])
+    assert np.nanmedian(np.abs(depth / estimator.estimate(image, CAMERA).depth - 1)) < 0.04
+
+
+def test_the_sky_is_not_near_and_certain(estimator):
+    image, truth = view("avenue")
+    sky = cv2.erode((truth == 0).view("u1"), np.ones((21, 21), "u1")) > 0
+    assert np.isnan(estimator.estimate(image, CAMERA).depth[sky]).mean() > 0.95
+
+
+@pytest.mark.parametrize("level", [0, 128, 255, "noise"])
+def test_blank_and_strange_frames_are_unknown(estimator, level):
+    noise = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
+    estimate = estimator.estimate(noise if level == "noise" else np.full_like(noise, level), CAMERA)
+    assert np.isnan(estimate.depth).all() and not estimate.environment and estimate.warning
+    assert "depth/points" not in dict(
+        outputs.output_messages(make, Frame(noise, CAMERA), estimate, outputs.TYPES)
+    )
+
+
+def test_a_named_head_is_obeyed_with_a_warning_and_wider_error_bars(learned_once):
+    estimator = Estimator(learned_once, "warehouse")
+    noise = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
+    home, strange = (estimator.estimate(image, CAMERA) for image in (view()[0], noise))
+    assert "unlike 'warehouse'" in strange.warning and not home.warning
+    assert np.nanmedian(strange.uncertainty / strange.depth) > 1.3 * np.nanmedian(
+        home.uncertainty / home.depth
+    )
+    with pytest.raises(DepthError, match="Known: avenue, indoor, warehouse"):
+        estimator.environment = "attic"
+
+
+def test_the_papers_choice_by_nearest_mean(learned_once):
+    estimator = Estimator(learned_once, routing="mean")
+    assert [
+        estimator.estimate(view(p)[0], CAMERA).environment for p in ("avenue", "warehouse")
+    ] == ["avenue", "warehouse"]
+
+
+def test_auto_does_not_flap_at_a_doorway_but_follows_within_five_frames():
+    switch, random = Switch(), np.random.default_rng(0)
+    switch.choose({"hall": 0.4, "room": 0.6})
+    wavering = [
+        switch.choose({"hall": 0.5, "room": 0.5 + lead}) for lead in random.normal(0, 0.03, 100)
+    ]
+    assert set(wavering) == {"hall"}
+    assert [switch.choose({"hall": 0.55, "room": 0.45}) for _ in range(5)][-1] == "room"
+
+
+def test_the_right_one_of_fifty_environments_is_shortlisted():
+    random = np.random.default_rng(0)
+    keys = {
+        str(n): unit_length(random.normal(size=64) + random.normal(size=(n + 1, 64)))
+        for n in range(50)
+    }
+    shortlist = Shortlist(keys)
+    assert all(name in shortlist(own[-1]) for name, own in keys.items())
+
+
+def test_changes_to_the_store_are_taken_up(learned):
+    estimator = Estimator(learned)
+    assert not estimator.refresh()
+    Store(learned).forget("avenue")
+    assert estimator.refresh() and estimator.environments == ["indoor", "warehouse"]
+
+
+def test_edges_have_no_flying_pixels_and_slopes_have_no_steps():
+    edge = np.tile(np.log(np.r_[[2.0] * 30, 2.5, 3.5, 5, [6.0] * 31]), (48, 1)).astype("f4")
+    depth = depth_at(Maps(edge, None, np.ones_like(edge)), (640, 480), True)
+    assert not np.any((depth > 2.6) & (depth < 4.9))
+    ground = np.tile(-np.log(np.linspace(0.02, 0.5, 48, dtype="f4"))[:, None], 64)
+    depth = depth_at(Maps(ground, None, np.ones_like(ground)), (640, 480), True)
+    assert np.abs(np.diff(np.log(depth[40:]), axis=0)).max() < 0.03
+
+
+def test_the_cloud_keeps_a_small_doubtful_near_obstacle():
+    depth, sigma = np.full((240, 320), 9, "f4"), np.full((240, 320), 0.1, "f4")
+    depth[101, 57], sigma[101, 57], depth[:8] = 1, 5, np.nan
+    frame = Frame(np.full((240, 320, 3), (1, 2, 3), "u1"), CAMERA)
+    cloud = outputs.points(frame, Estimate(depth, sigma), 80, body_axes=False)
+    assert len(cloud) == 80 * 58 and set(cloud["rgb"].view("u4")) == {0x010203}
+    (near,) = cloud[cloud["z"] < 2]
+    assert (near["x"], near["y"], near["sigma"]) == pytest.approx((-102.5 / 260, -18.5 / 260, 5))
+    assert outputs.points(frame, Estimate(depth, sigma), 80, body_axes=True)["x"].min() == 1
+
+
+def test_millimetres_never_wrap():
+    assert outputs.millimetres(np.array([1.2344, 65.4, 70, np.nan], "f4")).tolist() == [
+        1234,
+        65400,
+        0,
+        0,
+    ]
+
+
+def test_the_engine_agrees_with_torch_and_a_damaged_cache_is_rebuilt():
+    source, size = EncoderSource("dinov2-small"), (224, 168)
+    engine = open_engine(source, size, ComputeSettings("cpu"))
+    reference = Reference(source, size)
+    assert 0 < reference.disagreement(engine) < TOLERANCES["int8"]
+    reference.image = reference.image[::-1].copy()  # as if the engine computed something else
+    assert reference.disagreement(engine) > TOLERANCES["int8"]
+
+    path = cache_file(source, size, "auto")
+    path.write_bytes(path.read_bytes()[:-9] + b"bit rot..")
+    assert open_engine(source, size, ComputeSettings("cpu")).name == engine.name
+    assert not any("telemetry" in name for name in sys.modules if name.startswith("openvino"))
+
+
+def test_wrong_arguments_name_the_cause(estimator):
+    with pytest.raises(DepthError, match="uint8 RGB"):
+        estimator.estimate(np.zeros((240, 320, 3)), CAMERA)
+    with pytest.raises(DepthError, match="torch sees"):
+        Estimator(device="cuda:99")

@@ -1,0 +1,335 @@
+"""Both nodes as processes, driven through real topics and services over DDS on loopback."""
+
+import itertools
+import math
+import os
+import shutil
+import signal
+import time
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rclpy
+from rcl_interfaces.srv import SetParameters
+from rclpy.action import ActionClient
+from rclpy.parameter import Parameter
+from recordings import CAMERA, compressed, head, view
+
+from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.evaluation.live import float_image
+from lifelong_depth_ros.inference import outputs
+from lifelong_depth_ros.inference.estimator import Estimator
+from lifelong_depth_ros.metrics import score_image
+from lifelong_depth_ros.nodes import demo
+from lifelong_depth_ros.nodes.client import Client
+from lifelong_depth_ros.nodes.conversions import interface, make, own
+from lifelong_depth_ros.nodes.launching import node_process, stay_on_this_machine
+from lifelong_depth_ros.nodes.running import ros
+from lifelong_depth_ros.sensors import messages
+from lifelong_depth_ros.sensors.clouds import stamp_ns
+from lifelong_depth_ros.sensors.rectify import resize
+from lifelong_depth_ros.store.models import Store
+from lifelong_depth_ros.store.samples import SampleFolders, sample_files
+
+NAMESPACES = (f"/robot{number}" for number in itertools.count())
+
+
+class Robot(Client):
+    def __init__(self, node, store):
+        super().__init__(node)
+        self.store, self.processes = store, {}
+        self.diagnostics = self.listen("/diagnostics", "diagnostic_msgs/msg/DiagnosticArray", 20)
+
+    def send(self, image, stamp, camera=CAMERA):
+        header = head(stamp, make=make)
+        if camera:
+            self.publish("camera_info", messages.camera_info(make, header, camera))
+        self.publish("image", messages.image(make, header, image, "rgb8"))
+
+    def look(self, place="warehouse"):
+        return self.ask(partial(demo.send, self, place, 1000))
+
+    def set(self, node, name, value):
+        parameters = [Parameter(name, value=value).to_parameter_msg()]
+        return self.call(f"{node}/set_parameters", SetParameters, parameters=parameters).results[0]
+
+    def keep_sending(self, send, done, what):
+        for step in range(1200):
+            send(step)
+            if self.spin_until(done, 0.1):
+                return
+        raise AssertionError(f"never came: {what}")
+
+    def diagnosis(self, words, send=lambda step: None):
+        def found():
+            mine = self.node.get_namespace()[1:] + "/"
+            statuses = (
+                s for array in self.diagnostics for s in array.status if s.name.startswith(mine)
+            )
+            return next((status for status in statuses if words in status.message), None)
+
+        self.diagnostics.clear()
+        self.keep_sending(send, found, words)
+        return found()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def ros_context():
+    stay_on_this_machine()
+    with ros([]):
+        yield
+
+
+@contextmanager
+def running(store, remaps=(), **programs):
+    namespace, log = next(NAMESPACES), store.parent / "nodes.log"
+    robot = Robot(rclpy.create_node("robot", namespace=namespace), store)
+    try:
+        with ExitStack() as stack:
+            for program, parameters in programs.items():
+                process = node_process(
+                    program,
+                    {"store": str(store), **parameters},
+                    log,
+                    [f"__ns:={namespace}", *remaps],
+                )
+                robot.processes[program] = stack.enter_context(process)
+            yield robot
+    finally:
+        robot.node.destroy_node()
+        print(log.read_text())
+    assert [process.returncode for process in robot.processes.values()] == [0] * len(programs)
+    assert "Traceback" not in log.read_text() and "Unexpected" not in log.read_text()
+
+
+def test_the_depth_node_publishes_what_the_estimator_gives(learned):
+    with running(learned, depth_node={}) as robot:
+        extras = {
+            topic: robot.listen(topic, kind)
+            for topic, kind in outputs.TYPES.items()
+            if topic not in robot.received
+        }
+        robot.keep_sending(lambda _: robot.look(), lambda: all(extras.values()), "every output")
+        depth, sigma, environment = robot.look()
+        expected = Estimator(learned).estimate(view()[0], CAMERA)
+        assert (depth.encoding, depth.header.frame_id) == ("32FC1", "camera_optical")
+        assert np.array_equal(float_image(depth), expected.depth, equal_nan=True)
+        assert np.array_equal(float_image(sigma), expected.uncertainty, equal_nan=True)
+        assert (environment.name, environment.version) == ("warehouse", 1)
+        robot.wait(
+            lambda: stamp_ns(extras["depth/camera_info"][-1]) == stamp_ns(depth), "CameraInfo"
+        )
+        assert list(extras["depth/camera_info"][-1].k) == list(CAMERA.matrix.ravel())
+        assert bytes(extras["depth/color"][-1].data) == view()[0].tobytes()
+        assert [field.name for field in extras["depth/points"][-1].fields] == [
+            "x",
+            "y",
+            "z",
+            "rgb",
+            "sigma",
+        ]
+        assert {value.key for value in robot.diagnosis("Images arrive").values} >= {
+            "rate_hz",
+            "dropped_frames",
+        }
+
+        assert robot.set("depth_node", "environment", "avenue").successful
+        assert robot.look()[2].name == "avenue"
+        assert (
+            "Known: avenue, indoor, warehouse"
+            in robot.set("depth_node", "environment", "../x").reason
+        )
+        assert not robot.set("depth_node", "store", "/elsewhere").successful
+        assert not robot.set("depth_node", "cloud_columns", 0).successful
+
+        Store(learned).forget("avenue")
+        robot.diagnosis("no environment 'avenue'", lambda _: robot.look())
+        assert np.isnan(float_image(robot.look()[0])).all()
+        assert robot.set("depth_node", "environment", "auto").successful
+        (learned / "store.json").write_text("{")
+        robot.diagnosis("store.spare.json")
+        assert robot.look()[2].name == "warehouse"
+        robot.processes["depth_node"].send_signal(signal.SIGTERM)
+        robot.processes["depth_node"].wait(10)
+
+
+def test_a_depth_node_with_bad_input_says_why_and_carries_on(learned):
+    with running(learned, depth_node={"use_sim_time": True}) as robot:
+        status, image = robot.diagnosis("Nothing publishes"), view()[0]
+        assert status.level == status.ERROR
+        assert np.isnan(float_image(robot.ask(partial(robot.send, image, camera=None))[0])).all()
+        robot.diagnosis("No CameraInfo")
+        for encoding, pixels, words in (
+            ("plaid", image, "plaid"),
+            ("rgb8", image[..., 0], "Malformed"),
+        ):
+            robot.diagnosis(
+                words,
+                lambda _, e=encoding, p=pixels: robot.publish(
+                    "image", messages.image(make, head(make=make), p, e)
+                ),
+            )
+        robot.diagnosis("blank", lambda _: robot.send(0 * image, time.time_ns()))
+
+        change = partial(
+            robot.call, "depth_node/change_state", interface("lifecycle_msgs/srv/ChangeState")
+        )
+        transition = interface("lifecycle_msgs/msg/Transition")
+        for label, success in (("deactivate", True), ("deactivate", False), ("cleanup", True)):
+            assert change(transition=transition(label=label)).success == success
+        robot.send(image, 5)
+        assert not robot.spin_until(lambda: robot.answer(5), 1)
+        assert all(
+            change(transition=transition(label=label)).success
+            for label in ("configure", "activate")
+        )
+        assert robot.look()[2].name == "warehouse"
+
+
+@pytest.mark.parametrize("reliable", [True, False])
+def test_1080p_arrives_and_the_resolution_may_change(learned, reliable):
+    with running(learned, depth_node={"environment": "warehouse"}) as robot:
+        robot.publisher("image", interface(messages.IMAGE), reliable)
+        for size in ((1920, 1080), CAMERA.size):
+            send = partial(robot.send, resize(view()[0], size), camera=CAMERA.resized(*size))
+            robot.keep_sending(
+                lambda _, s=send: robot.ask(s),
+                lambda: robot.received["depth/environment"][-1].name,
+                "depth",
+            )
+            for stamp in range(size[0], size[0] + 5):
+                send(stamp)
+                robot.wait(partial(robot.answer, stamp), "each frame", 10)
+            assert float_image(robot.answer(stamp)[0]).shape == size[::-1]
+
+
+def test_a_compressed_camera_with_camera_info_sent_once(learned):
+    with running(learned, ["image:=front/image_raw"], depth_node={}) as robot:
+        info = messages.camera_info(make, head(1, make=make), CAMERA)
+        robot.publisher("front/camera_info", type(info), latched=True).publish(info)
+
+        def send(stamp):
+            robot.publish(
+                "front/image_raw/compressed",
+                compressed(
+                    view()[0][..., ::-1], "jpeg", ".jpg", make=make, header=head(stamp, make=make)
+                ),
+            )
+
+        robot.ask(send)
+        assert robot.ask(send)[2].name == "warehouse"
+
+
+def test_a_place_is_learned_on_a_service_call_while_depth_flows(tmp_path):
+    with running(tmp_path / "store", depth_node={}, learner_node={"min_samples": 40}) as robot:
+        demo.connect(robot)
+        assert robot.look("avenue")[2].name != "yard"
+        with pytest.raises(DepthError, match="cannot name"):
+            robot.start_learning("../x")
+        with pytest.raises(DepthError, match="choose from freeze"):
+            robot.start_learning("yard", strategy="magic")
+        job = robot.start_learning("yard")
+        with pytest.raises(DepthError, match=f"Job {job}"):
+            robot.start_learning("other")
+        robot.keep_sending(
+            lambda step: demo.send(robot, "avenue", 2 * step, time.time_ns()),
+            lambda: robot.status and robot.status.phase == "encoding",
+            "the end of recording",
+        )
+        while not robot.result(job):
+            stamp = time.time_ns()
+            demo.send(robot, "avenue", 1000, stamp)
+            robot.wait(partial(robot.answer, stamp), "depth while learning", 5)
+            robot.spin(1)
+        assert robot.result(job).outcome == robot.result(job).LEARNED, robot.result(job).message
+        robot.spin(1)
+        depth, sigma, environment = robot.look("avenue")
+        assert environment.name == "yard"
+        assert (
+            score_image(float_image(depth), float_image(sigma), view("avenue")[1])["delta1"] > 0.75
+        )
+        listed = robot.call(
+            "learner_node/list_environments", own("srv/ListEnvironments")
+        ).environments
+        assert [(item.name, item.version) for item in listed] == [("indoor", 0), ("yard", 1)]
+        assert (
+            "no earlier version"
+            in robot.call("learner_node/rollback", own("srv/Rollback"), name="yard").message
+        )
+        robot.keep_sending(
+            lambda _: robot.look("avenue"), lambda: robot.status.live_delta1 > 0.75, "live accuracy"
+        )
+        assert (
+            robot.status.live_scale == pytest.approx(1, abs=0.1)
+            and robot.status.live_coverage > 0.4
+        )
+
+
+def test_jobs_can_be_cancelled_or_killed_and_nothing_is_lost(learned):
+    store = Store(learned)
+    recorded, before = SampleFolders(store, "new").recorded, store.manifest()
+    count = len(sample_files(shutil.copytree(SampleFolders(store, "avenue").replay, recorded)))
+    with running(learned, depth_node={}, learner_node={"min_samples": 20, "steps": 9999}) as robot:
+        action, feedback = ActionClient(robot.node, own("action/Learn"), "learner_node/learn"), []
+        robot.wait(action.server_is_ready, "the action")
+        sent = action.send_goal_async(
+            own("action/Learn").Goal(name="new"), lambda item: feedback.append(item.feedback)
+        )
+        robot.wait(lambda: feedback and feedback[-1].phase == "training", "training", 200)
+        assert 0 < feedback[-1].progress < 1 and math.isfinite(feedback[-1].seconds_left)
+        ended = sent.result().get_result_async()
+        sent.result().cancel_goal_async()
+        robot.wait(ended.done, "the cancellation", 2)
+        assert ended.result().result.result.outcome == own("msg/LearnResult").CANCELLED
+        action.destroy()
+
+        job, learner = robot.start_learning("new"), robot.processes["learner_node"].pid
+        robot.wait(lambda: robot.status.phase == "encoding", "the job")
+        (child,) = (
+            p.parent.name
+            for p in Path("/proc").glob("[0-9]*/status")
+            if f"PPid:\t{learner}\n" in p.read_text()
+        )
+        os.kill(int(child), signal.SIGKILL)
+        robot.wait(lambda: robot.result(job), "the result")
+        assert "was killed" in robot.result(job).message
+        assert robot.look()[2].name == "warehouse"
+    assert store.manifest() == before and len(sample_files(recorded)) == count
+
+
+def test_the_learner_explains_missing_tf_records_rgbd_and_learns_unasked(learned):
+    remaps = ["/tf_static:=own_tf_static"]
+    with running(learned, remaps, depth_node={"environment": "avenue"}, learner_node={}) as robot:
+        robot.record("aisle")
+        robot.diagnosis("No range sensor publishes")
+        robot.diagnosis("No transform from 'lidar'", lambda _: robot.look())
+
+        def rgbd(step):
+            (image, depth), stamp = view(step=step), time.time_ns()
+            robot.send(image, stamp)
+            robot.publish(
+                "depth_reference",
+                messages.image(make, head(stamp, make=make), outputs.millimetres(depth), "16UC1"),
+            )
+
+        robot.keep_sending(rgbd, lambda: robot.status.samples >= 5, "samples")
+        assert "samples to learn from" in robot.record("")
+        sample = sample_files(SampleFolders(Store(learned), "aisle").recorded)[0].sample()
+        assert sample.camera == CAMERA and np.count_nonzero(sample.depth) > 70_000
+
+        robot.diagnosis("Live δ1 has fallen", rgbd)
+        assert robot.status.phase == "idle"
+        assert robot.set("learner_node", "auto_learn", True).successful
+        robot.keep_sending(rgbd, lambda: robot.status.job_id, "learning by itself")
+
+
+def test_replay_scores_a_bag_like_evaluate(cli, learned, drives):
+    bag = drives / "warehouse_test"
+    with running(learned, depth_node={}, replay_node={"bag": str(bag), "rate": 0.25}) as robot:
+        robot.processes["replay_node"].wait(120)
+    log = (learned.parent / "nodes.log").read_text()
+    assert "10 frames played, 0 dropped" in log
+    assert cli("evaluate", bag, "--store", learned).splitlines()[-2] in log

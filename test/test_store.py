@@ -1,0 +1,175 @@
+import itertools
+import json
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from recordings import CAMERA, view
+
+from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.learning import holdout
+from lifelong_depth_ros.sensors.frames import Frame, Labelled, Sample
+from lifelong_depth_ros.settings import RecordSettings
+from lifelong_depth_ros.store import tensors
+from lifelong_depth_ros.store.models import VERSIONS_KEPT, Store
+from lifelong_depth_ros.store.packs import export_pack, import_pack
+from lifelong_depth_ros.store.recorder import Recorder
+from lifelong_depth_ros.store.records import PRETRAINED, Record, check_name
+from lifelong_depth_ros.store.samples import SampleFile, encode_sample, readable_samples, used_bytes
+
+
+def commit(store, name, value, backbone="dinov2-small", **options):
+    data = tensors.encode({"value": np.array([value])})
+    store.commit(
+        backbone,
+        {name: Record(tensors.digest(data), PRETRAINED, 1000, "freeze")},
+        [data],
+        **options,
+    )
+
+
+def values(store):
+    learned = {name: record for name, record in store.environments().items() if name != "indoor"}
+    return {name: int(store.read(record.head)["value"][0]) for name, record in learned.items()}
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from(["learn", "learn", "rollback", "forget"]), st.sampled_from("ab")),
+        max_size=14,
+    )
+)
+def test_any_sequence_of_changes_matches_a_plain_model(operations):
+    with tempfile.TemporaryDirectory() as folder:
+        store, model = Store(Path(folder)), {"a": [], "b": []}
+        for number, (operation, name) in enumerate(operations):
+            if operation == "learn":
+                commit(store, name, number)
+                model[name] = [*model[name], number][-VERSIONS_KEPT:]
+            elif len(model[name]) < (2 if operation == "rollback" else 1):
+                with pytest.raises(DepthError):
+                    getattr(store, operation)(name)
+            else:
+                getattr(store, operation)(name)
+                model[name] = model[name][:-1] if operation == "rollback" else []
+            assert values(store) == {name: kept[-1] for name, kept in model.items() if kept}
+        assert len(list(store.path.glob("models/*"))) == sum(map(len, model.values()))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_death_at_any_write_leaves_the_old_or_the_new_version(tmp_path):
+    def die_at(count, calls=itertools.count()):  # noqa: B008
+        return lambda _: next(calls) == count and os._exit(9)
+
+    seen = set()
+    for moment in range(7):
+        store = Store(tmp_path / str(moment))
+        commit(store, "a", 1)
+        if (child := os.fork()) == 0:
+            os.fsync = die_at(moment)
+            commit(store, "a", 2)
+            os._exit(0)
+        os.waitpid(child, 0)
+        seen.add(values(store)["a"])
+        commit(store, "a", 3)
+        assert values(store) == {"a": 3}
+    assert seen == {1, 2}
+
+
+def test_a_damaged_store_says_how_to_mend_it(tmp_path):
+    store = Store(tmp_path)
+    commit(store, "a", 1)
+    manifest = tmp_path / "store.json"
+    whole = manifest.read_text()
+    for damage in (whole[:40], "[]", whole.replace('"head": "', '"head": "../')):
+        manifest.write_text(damage)
+        with pytest.raises(DepthError, match=r"Copy store\.spare\.json over it"):
+            commit(store, "b", 2)
+    manifest.write_text(json.dumps(json.loads(whole) | {"format": 99}))
+    with pytest.raises(DepthError, match="newer release"):
+        store.environments()
+    manifest.write_bytes((tmp_path / "store.spare.json").read_bytes())
+    assert values(store) == {"a": 1}
+    next(tmp_path.glob("models/*")).write_bytes(b"rot")
+    with pytest.raises(DepthError, match="damaged or missing"):
+        values(store)
+
+
+def test_a_run_cannot_overwrite_a_change_made_meanwhile(tmp_path):
+    store = Store(tmp_path)
+    commit(store, "a", 1)
+    before = store.environments()
+    store.forget("a")
+    with pytest.raises(DepthError, match="changed while"):
+        commit(store, "a", 2, based_on=before)
+
+
+@pytest.mark.parametrize(
+    "name", ["../x", "a/b", "", ".", "auto", "none", "-rf", "a b", "a\n", "x" * 61]
+)
+def test_unsafe_names(name):
+    with pytest.raises(DepthError, match="cannot name"):
+        check_name(name)
+
+
+def test_packs_move_between_stores_and_faulty_ones_are_refused(tmp_path):
+    pack, other = tmp_path / "indoor.environment", Store(tmp_path / "other")
+    export_pack(Store(tmp_path / "empty"), "indoor", pack)
+    assert pack.stat().st_size < 5e6
+    assert import_pack(other, pack, "Küche") == "Küche"
+    assert other.require("Küche").scores == other.require("indoor").scores
+
+    paper = Store(tmp_path / "paper")
+    commit(paper, "a", 1, backbone="resnet34")
+    with pytest.raises(DepthError, match="uses the resnet34 encoder"):
+        import_pack(paper, pack)
+    whole = pack.read_bytes()
+    for damaged in (whole[:-100], whole[:-4] + b"\1\2\3\4", b""):
+        pack.write_bytes(damaged)
+        with pytest.raises(DepthError, match="damaged"):
+            import_pack(other, pack)
+
+
+@given(st.floats(0.01, 5000), st.integers(0, 99))
+def test_labels_come_back_within_a_thousandth(scale, seed):
+    random = np.random.default_rng(seed)
+    depth = (scale * random.uniform(1, 3, (24, 32)) * (random.random((24, 32)) < 0.3)).astype("f4")
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(
+            encode_sample(Sample(np.zeros((24, 32, 3), "u1"), depth, CAMERA.resized(32, 24)))
+        )
+        assert np.allclose(SampleFile(Path(file.name)).sample().depth, depth, rtol=1e-3, atol=0)
+
+
+@given(st.integers(holdout.MIN_SAMPLES, 3000))
+def test_held_out_samples_are_stretches_that_training_never_sees(count):
+    train, held = holdout.split(range(count))
+    assert sorted(train + held) == list(range(count))
+    assert holdout.MIN_HELD <= len(held) < count / 2
+    assert np.count_nonzero(np.diff(held) > 1) < len(held) / 3
+
+
+def labelled(step):
+    image, depth = view(step=step)
+    return Labelled(lambda: Frame(image, CAMERA), lambda _: depth)
+
+
+def test_the_recorder_keeps_new_views_within_its_bounds(tmp_path):
+    store = Store(tmp_path)
+    folder = store.samples_folder("a") / "recorded"
+    recorder = Recorder(store, folder, RecordSettings(max_samples=20))
+    assert [recorder.offer(labelled(0)) for _ in range(3)] == [True, False, False]
+    assert "Move the robot" in recorder.note
+    for step in range(1, 40):
+        recorder.offer(labelled(step))
+    assert len(recorder) == len(readable_samples(folder)) == 20
+
+    readable_samples(folder)[3].path.write_bytes(b"torn")
+    resumed = Recorder(store, folder, RecordSettings(disk_budget_mb=1))
+    assert len(resumed) == 19 and not resumed.offer(labelled(0))
+    assert sum(resumed.offer(labelled(step)) for step in range(100, 160, 3)) > 0
+    assert used_bytes(store) <= 1 << 20

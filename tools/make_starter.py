@@ -18,6 +18,8 @@ from lifelong_depth_ros.store.models import STARTER_PACK, Store
 from lifelong_depth_ros.store.packs import export_pack
 from lifelong_depth_ros.store.records import STARTER
 
+ASSETS = Path(__file__).parents[1] / "lifelong_depth_ros" / "assets"
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
@@ -28,18 +30,18 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         store = Store(Path(folder))
+        store.forget(STARTER)
         samples = stage(store, STARTER, [options.source], {})
         if options.ranges:
             images = (resize(item.sample().image, (224, 168)) for item in evenly(samples, 24))
             ranges = measure_ranges(load_encoder(EncoderSource(DEFAULT_BACKBONE)), images)
-            PRETRAINED_RANGES.write_bytes(tensors.encode(ranges))
-        STARTER_PACK.unlink(missing_ok=True)
+            (ASSETS / PRETRAINED_RANGES.name).write_bytes(tensors.encode(ranges))
         print(
             learn(
                 store, STARTER, samples, LearnSettings(start_from="none"), ComputeSettings()
             ).message
         )
-        export_pack(store, STARTER, STARTER_PACK)
+        export_pack(store, STARTER, ASSETS / STARTER_PACK.name)
 
 
 if __name__ == "__main__":

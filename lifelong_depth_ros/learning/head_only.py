@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.learning import losses, team
 from lifelong_depth_ros.learning.feature_cache import FeatureCache
 from lifelong_depth_ros.learning.muon import Muon
@@ -17,13 +18,27 @@ from lifelong_depth_ros.learning.plan import Plan
 from lifelong_depth_ros.learning.progress import Report, evenly
 from lifelong_depth_ros.learning.trainer import Strategy, half_precision, has_bf16
 from lifelong_depth_ros.model.base import Head
+from lifelong_depth_ros.model.dinov2 import LightHead
+from lifelong_depth_ros.model.routing import unit_length
 
 BATCH = 16
 CACHED_PIXELS = 2400 * 224 * 168  # about 1.4 GB of features
 MAX_SAMPLES = 4000
 BORROWED_SAMPLES = 100
-FRESH_RATE, CONTINUED_RATE = 3e-3, 7e-4
-CONSISTENCY = 0.3
+FRESH_RATE, CONTINUED_RATE = 3e-3, 1.5e-3
+CONSISTENCY = 0.15
+
+
+def _dropout_for(keys: Array) -> float:
+    """On a short drive the head would recognise each place and recall its depth.
+
+    Hiding features prevents that, but only slows it down where all samples differ.
+    """
+    units = unit_length(keys)
+    similarity = units @ units.T
+    np.fill_diagonal(similarity, -1)
+    spacing = 1 - float(np.median(similarity.max(1)))
+    return float(np.interp(spacing, (0.1, 0.22), (0.3, 0.0)))
 
 
 class HeadOnly(Strategy):
@@ -43,10 +58,13 @@ class HeadOnly(Strategy):
                 else []
             )
         count = len(new) + len(replayed)
-        views = min(max(round(CACHED_PIXELS / plan.pixels / count), 2), 2 if plan.start else 6)
+        views = min(max(round(CACHED_PIXELS / plan.pixels / count), 2), 2 if plan.start else 4)
         halfway = (time.monotonic() + deadline) / 2
         self._cache = FeatureCache(plan, new + replayed, views, halfway, report)
         self.keys = self._cache.keys[: len(new)] if len(new) == len(plan.train) else None
+
+        if isinstance(head, LightHead):
+            head.train().dropout = _dropout_for(self._cache.keys)
 
         is_new = np.array(self._cache.owners) < len(new)
         new_share = max(is_new.mean(), 1 / 3)
@@ -54,7 +72,7 @@ class HeadOnly(Strategy):
             is_new, new_share / is_new.sum(), (1 - new_share) / max(1, (~is_new).sum())
         )
         self._weights = weights / weights.sum()
-        usual = 40 + count // 2 if plan.start else 200 + count // 2
+        usual = 40 + count // 2 if plan.start else 120 + count * 5 // 8
         self.steps = usual if plan.trains_encoder else plan.settings.steps or usual
         self.optimiser = Muon(head.parameters(), CONTINUED_RATE if plan.start else FRESH_RATE)
 

@@ -122,8 +122,16 @@ class Mixer(nn.Module):
         return result
 
 
+def _geometry(rays: Tensor) -> Tensor:
+    """Level ground has a log depth that is linear in log(y/z); asinh is that, finite at zero."""
+    across, down, log_focal = rays.unbind(1)
+    asinh = (20 * down + (400 * down * down + 1).sqrt()).log()
+    return torch.stack([3 * across, 6 * asinh, 3 * log_focal], -1)
+
+
 class LightHead(Head):
     log_scale: Tensor
+    dropout = 0.0  # the share of feature channels that training hides
 
     def __init__(self) -> None:
         super().__init__()
@@ -144,7 +152,9 @@ class LightHead(Head):
     ) -> tuple[Tensor, Tensor, Tensor]:
         batch, _, rows, columns = rays.shape
         grid = self.patch(features).reshape(batch, rows, columns, HEAD_WIDTH)
-        grid = self.mixers(grid + self.ray(3 * rays.permute(0, 2, 3, 1)))
+        if self.training and self.dropout:
+            grid = grid * functional.dropout(torch.ones_like(grid[:, :1, :1]), self.dropout)
+        grid = self.mixers(grid + self.ray(_geometry(rays)))
         maps = functional.pixel_shuffle(self.out(grid).permute(0, 3, 1, 2), UPSCALE).float()
         # The same picture through a longer lens shows things that are farther away.
         log_depth = maps[:, 0] + self.log_scale + rays[:, 2, :1, :1]

@@ -8,7 +8,7 @@ import numpy as np
 from lifelong_depth_ros.arrays import Array
 
 MIN_SUPPORT_LOGIT = -2.0
-EDGE_RATIO, EDGE_SHARE = 1.15, 0.5
+EDGE_RATIO, EDGE_SHARE = 1.3, 0.55
 EDGE_WORK_PIXELS = 30_000
 MIN_RELATIVE_SIGMA, MAX_RELATIVE_SIGMA = 0.005, 3.0
 SQUARE_3, SQUARE_5 = np.ones((3, 3), np.uint8), np.ones((5, 5), np.uint8)

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,10 +25,11 @@ def stay_on_this_machine() -> None:
 
 @contextmanager
 def node_process(
-    program: str, parameters: Mapping[str, Any], log: Path, remaps: Sequence[str] = ()
+    program: str | Path, parameters: Mapping[str, Any], log: Path, remaps: Sequence[str] = ()
 ) -> Iterator["subprocess.Popen[bytes]"]:
+    """`program` is one of the package's, or the absolute path of a script."""
     path = Path(get_package_prefix("lifelong_depth_ros")) / "lib" / "lifelong_depth_ros" / program
-    command = [str(path), "--ros-args"]
+    command = [sys.executable, str(path), "--ros-args"]
     for name, value in parameters.items():
         command += ["-p", f"{name}:={json.dumps(value, ensure_ascii=False)}"] * (value != "")
     for remap in remaps:

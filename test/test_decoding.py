@@ -57,14 +57,14 @@ COLOUR_FORMS = [
     ("bgr8", RGB[..., ::-1]),
     ("rgba8", np.dstack([RGB, OPAQUE])),
     ("bgra8", np.dstack([RGB[..., ::-1], 0 * OPAQUE])),
-    ("rgb16", RGB * np.uint16(257)),
-    ("bgr16", RGB[..., ::-1] * np.uint16(16)),
-    ("rgba16", np.dstack([RGB * np.uint16(16), OPAQUE * np.uint16(257)])),
+    ("rgb16", RGB.astype("u2") * 257),
+    ("bgr16", RGB[..., ::-1].astype("u2") * 16),
+    ("rgba16", np.dstack([RGB.astype("u2") * 16, OPAQUE.astype("u2") * 257])),
     *((name, yuv("yuyv")) for name in ("yuyv", "yuv422_yuy2")),
     *((name, yuv("uyvy")) for name in ("uyvy", "yuv422")),
     *((name, yuv(name)) for name in ("nv12", "nv21")),
     *((f"bayer_{order}8", mosaic(order)) for order in ("rggb", "bggr", "gbrg", "grbg")),
-    ("bayer_rggb16", mosaic("rggb") * np.uint16(4)),
+    ("bayer_rggb16", mosaic("rggb").astype("u2") * 4),
 ]
 
 
@@ -85,7 +85,9 @@ def test_colour_encodings(end, encoding, pixels, padding, big_endian):
     [("mono8", np.uint8(1)), ("8UC1", np.uint8(1)), ("mono16", np.uint16(257))],
 )
 def test_grey_encodings(end, encoding, scale):
-    image = decode_image(raw(end, GREY * scale, encoding, 3), end.decoders.convert_image)
+    image = decode_image(
+        raw(end, GREY.astype(scale.dtype) * scale, encoding, 3), end.decoders.convert_image
+    )
     assert np.array_equal(image, np.dstack([GREY] * 3))
 
 

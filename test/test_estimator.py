@@ -22,7 +22,7 @@ from lifelong_depth_ros.sources.bags import make
 from lifelong_depth_ros.store.models import Store
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def estimator(learned_once):
     return Estimator(learned_once)
 

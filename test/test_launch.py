@@ -22,7 +22,15 @@ def private_domain():
 
 
 def test_launch_then_call_the_service(learned):
-    command = [*LAUNCH, "lifelong_depth.launch.py", f"store:={learned}", "namespace:=front"]
+    command = [
+        "timeout",
+        "--foreground",
+        "120",
+        *LAUNCH,
+        "lifelong_depth.launch.py",
+        f"store:={learned}",
+        "namespace:=front",
+    ]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     ) as launch:

@@ -9,10 +9,10 @@ from pathlib import Path
 from tqdm import tqdm
 
 from lifelong_depth_ros.cli.managing import store_of
-from lifelong_depth_ros.cli.tables import format_table
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.evaluation import report
 from lifelong_depth_ros.evaluation.study import Place, Study, Variant
+from lifelong_depth_ros.evaluation.tables import format_table
 from lifelong_depth_ros.inference.engine import resolve_device
 from lifelong_depth_ros.learning import team
 from lifelong_depth_ros.learning.progress import overall

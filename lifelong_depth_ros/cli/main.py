@@ -12,27 +12,33 @@ from lifelong_depth_ros.cli.parser import build_parser
 from lifelong_depth_ros.errors import explain
 
 
-def _terminate(number: int, _: FrameType | None) -> None:
-    raise SystemExit(128 + number)
-
-
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
     log, handler = logging.getLogger("lifelong_depth_ros"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
-    previous = signal.signal(signal.SIGTERM, _terminate)
+    received: list[int] = []
+
+    def interrupt(number: int, _: FrameType | None) -> None:
+        received.append(number)
+        raise KeyboardInterrupt
+
+    previous = {
+        number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)
+    }
     try:
         module = importlib.import_module(f"lifelong_depth_ros.cli.{options.module}")
         return int(getattr(module, f"run_{options.command}")(options) or 0)
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return 128 + signal.SIGINT
-    except Exception as error:
+    except (Exception, KeyboardInterrupt) as error:
+        # A library may have turned the interruption into an error of its own.
+        if received:
+            print("Interrupted.", file=sys.stderr)
+            return 128 + received[0]
         if os.environ.get("LIFELONG_DEPTH_DEBUG"):
             raise
         print(f"error: {explain(error)}", file=sys.stderr)
         return 1
     finally:
         log.removeHandler(handler)
-        signal.signal(signal.SIGTERM, previous)
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from lifelong_depth_ros.cli.tables import format_table
+from lifelong_depth_ros.evaluation.tables import format_table
 from lifelong_depth_ros.metrics import format_score
 from lifelong_depth_ros.settings import StoreSettings
 from lifelong_depth_ros.store.models import Store

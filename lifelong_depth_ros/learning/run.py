@@ -90,6 +90,9 @@ def _train(plan: Plan, deadline: float, report: Report) -> Trained:
     # A checkpoint serves only the same request on the same samples and the same store.
     request = (plan.settings, plan.records, plan.profile, len(plan.train), plan.train[0].identity)
     checkpoint = work / f"{tensors.digest(repr(request).encode())}.checkpoint"
+    for stale in work.glob("*.*") if team.rank() == 0 else ():
+        if stale.stem != checkpoint.stem:
+            stale.unlink()
     head, keys = _starting_head(plan), None
     if plan.has_light_head:
         # An untrained head would wreck a pretrained encoder, so the head always goes first.

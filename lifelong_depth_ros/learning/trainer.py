@@ -62,7 +62,7 @@ def train(strategy: Strategy, deadline: float, checkpoint: Path, report: Report)
     groups = strategy.optimiser.param_groups
     peaks = [group["lr"] for group in groups]
     parameters = [parameter for group in groups for parameter in group["params"]]
-    first_step, spent_s = _resume(strategy, checkpoint)
+    first_step, spent_s = _resume(strategy, parameters, checkpoint)
     started = saved = time.monotonic()
     budget_s = max(deadline - started, 1.0)
     for step, batch in enumerate(strategy.batches(first_step), first_step):
@@ -102,7 +102,7 @@ def _save(strategy: Strategy, path: Path, step: int, spent_s: float) -> None:
     write_atomically(path, tensors.encode(arrays, step=step, spent_s=spent_s))
 
 
-def _resume(strategy: Strategy, path: Path) -> tuple[int, float]:
+def _resume(strategy: Strategy, parameters: list[Tensor], path: Path) -> tuple[int, float]:
     """Only the leader reads the file: the others may be on machines that do not have it."""
     saved = tensors.read(path, "Delete it.") if path.exists() and team.rank() == 0 else None
     saved = team.from_leader(saved)
@@ -114,6 +114,9 @@ def _resume(strategy: Strategy, path: Path) -> tuple[int, float]:
     optimiser = strategy.optimiser.state_dict()
     for key, item in tensors.section(content, "optimiser.").items():
         index, name = key.split(".")
-        optimiser["state"].setdefault(int(index), {})[name] = torch.tensor(item)
+        value, parameter = torch.tensor(item), parameters[int(index)]
+        if value.shape == parameter.shape:  # fused Adam needs the parameter's memory layout
+            value = torch.empty_like(parameter).copy_(value)
+        optimiser["state"].setdefault(int(index), {})[name] = value
     strategy.optimiser.load_state_dict(optimiser)
     return description["step"], description["spent_s"]

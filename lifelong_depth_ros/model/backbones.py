@@ -56,7 +56,7 @@ BACKBONES = {
             cell=1,
             sharp_edges=False,
             pixels=(224 * 168, 304 * 228, 480 * 360),
-            unknown_distance=0.5,
+            unknown_distance=0.32,
         ),
     )
 }

@@ -66,7 +66,7 @@ def _sharp_depth(maps: Maps, size: tuple[int, int]) -> Array:
     nearness[maps.support < MIN_SUPPORT_LOGIT] = np.nan
 
     nearness, far, near = (cv2.resize(layer, work_size) for layer in (nearness, far, near))
-    edge = cv2.resize(is_edge.view(np.uint8), work_size, interpolation=cv2.INTER_NEAREST)
+    edge = cv2.resize(is_edge * np.uint8(255), work_size)
     side = np.where(nearness * nearness > far * near, near, far)
     depth = 1 / np.where((edge > 0) & (nearness > 0), side, nearness)
 

@@ -10,7 +10,7 @@ MAX_KEYS = 160
 SHORTLIST, LANDMARKS = 5, 8
 SWITCH_FRAMES = 3
 # Shares of the distance at which a scene is unknown.
-SWITCH_MARGIN, CLEAR_MARGIN = 0.04, 0.3
+SWITCH_MARGIN, CLEAR_MARGIN = 0.04, 0.15
 
 
 def unit_length(keys: Array) -> Array:

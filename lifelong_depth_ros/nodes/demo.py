@@ -12,10 +12,10 @@ import rclpy
 from tqdm import tqdm
 
 from lifelong_depth_ros.arrays import Array
-from lifelong_depth_ros.cli.tables import format_table
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.evaluation.live import float_image
 from lifelong_depth_ros.evaluation.panels import encoded, panel
+from lifelong_depth_ros.evaluation.tables import format_table
 from lifelong_depth_ros.inference.estimator import Estimator
 from lifelong_depth_ros.metrics import Average, format_score, score_image
 from lifelong_depth_ros.nodes.client import Client

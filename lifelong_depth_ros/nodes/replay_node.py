@@ -24,6 +24,7 @@ from lifelong_depth_ros.nodes.paired_inputs import INPUT_OF_TYPE
 from lifelong_depth_ros.nodes.parameters import Parameters
 from lifelong_depth_ros.nodes.running import ros
 from lifelong_depth_ros.sensors import messages
+from lifelong_depth_ros.sensors.camera import named_rectified
 from lifelong_depth_ros.sensors.clouds import stamp_ns
 from lifelong_depth_ros.sources.bag_source import BagSource
 from lifelong_depth_ros.sources.opening import open_source
@@ -55,13 +56,24 @@ class Replay:
             self._names |= {name: f"/{name.rpartition('/')[2]}" for name in topics.tf}
             self._names |= {topics.depth_info: "reference/camera_info"} if topics.depth_info else {}
         for recorded, name in self._names.items():
-            first = as_rclpy(source.bag.first(recorded))
+            first = self._converted(recorded, source.bag.first(recorded))
             client.publisher(name, type(first), latched=name.endswith("camera_info"))
             if name.endswith(("camera_info", "tf_static")):
                 client.publish(name, first)
         client.wait_for_listeners("image", 1 + with_ranges)
         for name in self._names.values():
             client.wait_for_listeners(name, 1)
+
+    def _converted(self, recorded: str, message: Message) -> Message:
+        """The nodes never see the bag's topic names, so CameraInfo must say what those did."""
+        name, topics = self._names[recorded], self._source.topics
+        if name.endswith("camera_info") and named_rectified(
+            topics.image if name == "camera_info" else topics.ranges
+        ):
+            message.d, message.distortion_model = np.zeros(5), "plumb_bob"
+            if message.p[0] > 0:
+                message.k = np.zeros(9)
+        return as_rclpy(message)
 
     def warm_up(self) -> None:
         """So that no frame is dropped while the engine loads."""
@@ -84,7 +96,7 @@ class Replay:
                     max(due + pause_s * bool(last_ns), time.monotonic() - 0.01),
                     arrival_ns,
                 )
-                converted = as_rclpy(message)
+                converted = self._converted(recorded, message)
                 is_image = self._names[recorded] == "image"
                 if is_image and not stamp_ns(message):
                     converted.header = messages.header(make, arrival_ns, message.header.frame_id)

@@ -171,6 +171,10 @@ def read_calibration(path: Path) -> Message:
     return info
 
 
+def named_rectified(topic: str) -> bool:
+    return re.search(r"(?<![a-z])rect", topic) is not None
+
+
 class Calibration:
     """The newest calibration of one image stream, from CameraInfo unless a setting overrides it."""
 
@@ -178,7 +182,7 @@ class Calibration:
         self.is_fixed = bool(settings.calibration or settings.focal_px)
         self.info = read_calibration(Path(settings.calibration)) if settings.calibration else None
         self._focal_px = settings.focal_px
-        by_name = settings.image_is == "auto" and re.search(r"(?<![a-z])rect", topic) is not None
+        by_name = settings.image_is == "auto" and named_rectified(topic)
         self._rectified = by_name or settings.image_is == "rectified"
 
     @property

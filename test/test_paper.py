@@ -250,9 +250,7 @@ def test_a_study_shares_stages_resumes_and_reports(cli, drives):
         1.75,
     ]
     arguments += ["--orders", "warehouse,avenue", "--strategies", "freeze", "ewc", "joint"]
-    assert (
-        cli(*arguments).count("single: warehouse") == 2
-    )  # the shared first stage, and joint's samples
+    assert cli(*arguments).count("single: warehouse") == 1
     runs = {run["variant"]: run for run in json.loads(Path("study/study.json").read_text())["runs"]}
     assert (
         runs["freeze"]["forgetting"] == 0

@@ -10,7 +10,7 @@ from lifelong_depth_ros.inference.estimator import Estimate
 from lifelong_depth_ros.sensors import messages
 from lifelong_depth_ros.sensors.frames import Frame
 from lifelong_depth_ros.sensors.rectify import rectify
-from lifelong_depth_ros.sensors.transforms import OPTICAL_FROM_BODY
+from lifelong_depth_ros.sensors.transforms import OPTICAL_FROM_BODY, transform_points
 
 ENVIRONMENT = "lifelong_depth_ros/msg/Environment"
 # msg/Environment.msg without its comments, for machines that have no ROS.
@@ -73,7 +73,9 @@ def points(frame: Frame, estimate: Estimate, columns: int, body_axes: bool) -> A
 
     xyz = camera.back_project(u, v, estimate.depth[v, u])
     cloud = np.empty(len(xyz), POINT)
-    cloud["x"], cloud["y"], cloud["z"] = (xyz @ OPTICAL_FROM_BODY[:3, :3] if body_axes else xyz).T
+    cloud["x"], cloud["y"], cloud["z"] = (
+        transform_points(OPTICAL_FROM_BODY.T, xyz) if body_axes else xyz
+    ).T
     colours = rectify(frame.image, camera, (across, down))[known]
     cloud["rgb"] = (colours @ np.array([1 << 16, 1 << 8, 1], np.uint32)).view(np.float32)
     cloud["sigma"] = estimate.uncertainty[v, u]

@@ -1,5 +1,6 @@
 """Starting ROS, and spinning a node so that no message or request can kill it."""
 
+import ctypes
 import logging
 import os
 import signal
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import cv2
 import rclpy
 from ament_index_python.packages import get_package_share_directory
 from rclpy.executors import SingleThreadedExecutor
@@ -16,6 +18,7 @@ from rclpy.signals import SignalHandlerOptions
 
 from lifelong_depth_ros.errors import explain
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
 
 
@@ -34,6 +37,9 @@ def use_large_messages() -> None:
 def ros(arguments: Sequence[str] | None = None) -> Iterator[None]:
     """Signals stay with Python, so the context is still whole while a node cleans up."""
     use_large_messages()
+    # Otherwise glibc returns each image's memory to the kernel, and faults it in again.
+    for option, size in ((M_MMAP_THRESHOLD, 32 << 20), (M_TRIM_THRESHOLD, 64 << 20)):
+        ctypes.CDLL(None).mallopt(option, size)
     rclpy.init(args=arguments, signal_handler_options=SignalHandlerOptions.NO)
     try:
         yield
@@ -55,6 +61,7 @@ class _ToRosLog(logging.Handler):
 
 
 def run_node(create: Callable[[], Any]) -> int:
+    cv2.setNumThreads(1)  # its jobs here are too small to share, and the engine needs the cores
     signals: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _: signals.append(received))

@@ -108,7 +108,7 @@ class Camera:
     def back_project(self, columns: Array, rows: Array, depth: Array) -> Array:
         """(N, 3) points in the optical frame from rectified pixels and their depth."""
         x, y = (columns - self.cx) / self.fx * depth, (rows - self.cy) / self.fy * depth
-        return np.stack([x, y, depth], -1) @ np.reshape(self.rotation, (3, 3))
+        return np.einsum("in,ij->nj", np.stack([x, y, depth]), np.reshape(self.rotation, (3, 3)))
 
 
 def camera_from_info(info: Message, width: int, height: int, rectified: bool) -> Camera:

@@ -5,6 +5,7 @@ import numpy as np
 
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.sensors.camera import Camera
+from lifelong_depth_ros.sensors.transforms import transform_points
 
 NEAREST_LABEL_M = 0.1
 HIDDEN_RATIO = 1.2
@@ -16,10 +17,9 @@ def to_pixels(points: Array, camera: Camera) -> tuple[Array, Array, Array]:
 
     The pinhole is the rectified one, so distortion cannot fold outside points into the image.
     """
-    x, y, z = np.reshape(camera.rotation, (3, 3)).astype(np.float32) @ points.T
-    ahead = z > NEAREST_LABEL_M
-    x, y, z = x[ahead], y[ahead], z[ahead]
-    columns, rows = np.rint(x / z * camera.fx + camera.cx), np.rint(y / z * camera.fy + camera.cy)
+    scaled = transform_points(camera.matrix @ np.reshape(camera.rotation, (3, 3)), points)
+    x, y, z = scaled.take(np.flatnonzero(scaled[:, 2] > NEAREST_LABEL_M), axis=0).T
+    columns, rows = np.rint(x / z), np.rint(y / z)
     inside = (columns >= 0) & (columns < camera.width) & (rows >= 0) & (rows < camera.height)
     return columns[inside].astype(np.intp), rows[inside].astype(np.intp), z[inside]
 
@@ -40,19 +40,19 @@ def remove_hidden(depth: Array, camera: Camera) -> Array:
     however steep, as they are.
     """
     labelled = depth > 0
-    nearness = np.divide(1, depth, out=np.zeros_like(depth), where=labelled)
+    nearness = labelled / np.maximum(depth, np.float32(NEAREST_LABEL_M))
     widest = round(camera.fx * WIDEST_BEAM_GAP_RAD)
     height, width = (min(_beam_gap(mask), widest) // 2 * 2 + 3 for mask in (labelled, labelled.T))
     kernel = np.ones((height, width), np.uint8)
     padded = cv2.copyMakeBorder(nearness, height, height, width, width, cv2.BORDER_CONSTANT)
     front = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, kernel)[height:-height, width:-width]
-    return np.where(front > nearness * HIDDEN_RATIO, np.float32(0), depth)
+    return depth * (front * depth <= HIDDEN_RATIO)
 
 
 def _beam_gap(labelled: Array, strip: int = 3) -> int:
     """The usual distance between labelled rows, within strips of a few columns."""
-    strips = labelled[:, : labelled.shape[1] // strip * strip]
-    occupied = np.logical_or.reduce([strips[:, start::strip] for start in range(strip)])
+    strips, every = labelled[:, : labelled.shape[1] // strip * strip], 4 * strip
+    occupied = np.logical_or.reduce([strips[:, start::every] for start in range(strip)])
     gaps = np.diff(np.nonzero(occupied.T)[1])
     gaps = gaps[gaps > 0]
     return int(np.percentile(gaps, 90)) if len(gaps) else 1

@@ -3,6 +3,7 @@
 import bisect
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array, Message
@@ -40,9 +41,8 @@ def pose_matrix(pose: Sequence[float] | Array) -> Array:
 
 
 def transform_points(matrix: Array, points: Array) -> Array:
-    matrix = matrix.astype(np.float32)
-    moved: Array = points @ matrix[:3, :3].T + matrix[:3, 3]
-    return moved
+    """(N, 3) points. Through OpenCV, because BLAS would wake threads that then spin idly."""
+    return cv2.transform(points[None], matrix[:3])[0] if len(points) else points
 
 
 class TransformTree:

@@ -3,6 +3,7 @@
 import shutil
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +31,7 @@ def test_launch_then_call_the_service(learned):
         "lifelong_depth.launch.py",
         f"store:={learned}",
         "namespace:=front",
+        f"params_file:={Path(__file__).parents[1]}/config/lifelong_depth.yaml",
     ]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True

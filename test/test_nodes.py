@@ -5,6 +5,7 @@ import math
 import os
 import shutil
 import signal
+import subprocess
 import time
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rclpy
+from conftest import COMMAND
 from rcl_interfaces.srv import SetParameters
 from rclpy.action import ActionClient
 from rclpy.parameter import Parameter
@@ -31,6 +33,7 @@ from lifelong_depth_ros.nodes.running import ros
 from lifelong_depth_ros.sensors import messages
 from lifelong_depth_ros.sensors.clouds import stamp_ns
 from lifelong_depth_ros.sensors.rectify import resize
+from lifelong_depth_ros.sources import simulation
 from lifelong_depth_ros.store.models import Store
 from lifelong_depth_ros.store.samples import SampleFolders, sample_files
 
@@ -333,3 +336,22 @@ def test_replay_scores_a_bag_like_evaluate(cli, learned, drives):
     log = (learned.parent / "nodes.log").read_text()
     assert "10 frames played, 0 dropped" in log
     assert cli("evaluate", bag, "--store", learned).splitlines()[-2] in log
+
+
+def test_the_doctor_checks_a_live_robot_with_a_laser_scanner(learned):
+    robot = Robot(rclpy.create_node("robot", namespace=next(NAMESPACES)), learned)
+    robot.publish("/tf_static", simulation.mounting(make))
+    beams = {"angle_min": -0.5, "angle_increment": 0.01, "range_max": 9.0, "ranges": [3.0] * 100}
+
+    def send(step):
+        stamp = time.time_ns()
+        robot.send(view(step=step)[0], stamp)
+        robot.publish("scan", make(messages.SCAN, header=head(stamp, "lidar", make), **beams))
+
+    command = [*COMMAND, "doctor", "--store", learned]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as doctor:
+        robot.keep_sending(send, lambda: doctor.poll() is not None, "the doctor's verdict")
+        report = doctor.stdout.read()
+    robot.node.destroy_node()
+    assert doctor.returncode == 0, report
+    assert "/image (reliable) pairs with" in report and "100 labels from 2.6 to 3.0 m" in report

@@ -36,6 +36,7 @@ def only_frame(path, **options):
         "data/c.png,data/d.png\n",
         "\ufeffcolour,depth\r\n data\\c.png , data\\d.png ,\r\n\r\n",
         '"c.png","d.png"',
+        "c.png;d.png",
     ],
 )
 def test_the_papers_csv_list(tmp_path, text):
@@ -61,7 +62,7 @@ def test_nyu_training_depth_is_8_bit(tmp_path):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("a.png;b.png", "line 1"), ("a.png,b.png", "does not exist"), ("", "no pictures")],
+    [("a.png", "line 1"), ("a.png,b.png", "does not exist"), ("", "no pictures")],
 )
 def test_a_faulty_list_names_the_cause(tmp_path, text, words):
     (tmp_path / "list.csv").write_text(text)

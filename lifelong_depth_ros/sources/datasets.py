@@ -105,9 +105,9 @@ def _data_set(
 def csv_list(path: Path, settings: CameraSettings, unit_m: float) -> DataSet:
     """The paper's lists. Their paths start at the list's folder or at one above it."""
     rows: list[list[str]] = []
-    reader = csv.reader(
-        path.read_text("utf-8-sig", errors="replace").splitlines(), skipinitialspace=True
-    )
+    text = path.read_text("utf-8-sig", errors="replace")
+    delimiter = max(",;\t", key=text.count)  # a spreadsheet may have saved the list
+    reader = csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True)
     for row in reader:
         cells = [cell.strip().replace("\\", "/") for cell in row if cell.strip()]
         if not rows and not any(suffix in cell.lower() for cell in cells for suffix in SUFFIXES):

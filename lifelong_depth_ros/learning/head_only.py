@@ -38,7 +38,7 @@ def _dropout_for(keys: Array) -> float:
     similarity = units @ units.T
     np.fill_diagonal(similarity, -1)
     spacing = 1 - float(np.median(similarity.max(1)))
-    return float(np.interp(spacing, (0.1, 0.22), (0.3, 0.0)))
+    return float(np.interp(spacing, (0.04, 0.09), (0.3, 0.0)))
 
 
 class HeadOnly(Strategy):

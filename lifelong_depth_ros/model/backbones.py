@@ -46,7 +46,7 @@ BACKBONES = {
             cell=14,
             sharp_edges=True,
             pixels=(168 * 126, 224 * 168, 392 * 294),
-            unknown_distance=0.565,
+            unknown_distance=0.31,
         ),
         Backbone(
             name="resnet34",

@@ -65,10 +65,9 @@ class Dinov2(Encoder):
         for index, block in enumerate(self.blocks):
             tokens = block(tokens)
             if index in TAPPED_BLOCKS:
-                taps.append(functional.layer_norm(tokens, (WIDTH,), eps=1e-6))
-        return torch.cat([tap[:, 1:] for tap in taps], -1), torch.cat(
-            [taps[-1][:, 0], taps[-1][:, 1:].mean(1)], -1
-        )
+                taps.append(functional.layer_norm(tokens[:, 1:], (WIDTH,), eps=1e-6))
+        # The mean patch tells the kind of place; the class token, more the objects in it.
+        return torch.cat(taps, -1), taps[-1].mean(1)
 
     def _positions(self, rows: int, columns: int) -> Tensor:
         grid = self.positions[:, 1:].reshape(1, PRETRAINED_GRID, PRETRAINED_GRID, WIDTH)

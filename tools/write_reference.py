@@ -49,9 +49,8 @@ def reference() -> str:
                     if limits
                     else ", ".join(item.metadata["choices"])
                 )
-                lines.append(
-                    f"| `{item.name}` | `{json.dumps(item.default)}` | {values} | {nodes} | {text} |"
-                )
+                default = json.dumps(item.default)
+                lines.append(f"| `{item.name}` | `{default}` | {values} | {nodes} | {text} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from lifelong_depth_ros.learning.trials import Bench, Trial
-from lifelong_depth_ros.model.metres import cues
+from lifelong_depth_ros.model.metres import cues, relative_sigma
 from lifelong_depth_ros.store.environments import Environment
 
 # What the cues' weights are pulled towards, and the least they may be: a few stretches of one
@@ -17,6 +17,14 @@ PULL = np.array([0, 1, 1, 1, 1, 1]) * 0.02
 # A little above a normal distribution's 68% and 95%, since held-out frames share their day and
 # light with the training frames.
 COVERAGE_AT_SIGMAS = {1.0: 0.72, 1.96: 0.93}
+
+
+def typical_log_sigma(bench: Bench, environment: Environment, trials: Sequence[Trial]) -> float:
+    """Over whole images, labelled or not."""
+    signs = (cues(trial.maps, bench.distance(environment, trial.key)) for trial in trials)
+    return float(
+        np.mean([np.log(relative_sigma(s, environment.calibration)).mean() for s in signs])
+    )
 
 
 def calibrate(bench: Bench, environment: Environment, trials: Sequence[Trial]) -> Environment:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lifelong_depth_ros.arrays import Array, Tensors
 from lifelong_depth_ros.learning import acceptance
-from lifelong_depth_ros.learning.calibration import calibrate
+from lifelong_depth_ros.learning.calibration import calibrate, typical_log_sigma
 from lifelong_depth_ros.learning.plan import Known, Plan
 from lifelong_depth_ros.learning.progress import evenly
 from lifelong_depth_ros.learning.trials import Bench, Trial
@@ -119,8 +119,7 @@ def examine(plan: Plan, trained: Trained, enforced: bool) -> Verdict:
 
     environment, final = _finish(bench, choices[best], new_trials[best] + old_trials[best])
     if plan.start and plan.profile.rows_labelled < MIN_ROWS_TO_CALIBRATE:
-        # One line of labels says nothing about the errors in the rest of the image.
-        environment = replace(environment, calibration=plan.start.environment.calibration)
+        environment = _as_unsure_as(plan, plan.start, bench, environment, new_trials[best])
     verdict = Verdict(
         {plan.name: Candidate(environment, trained.encoder, plan.pixels, final)}, fault, remark
     )
@@ -131,6 +130,19 @@ def examine(plan: Plan, trained: Trained, enforced: bool) -> Verdict:
             other.name, candidate.scores, before
         )
     return verdict
+
+
+def _as_unsure_as(
+    plan: Plan, start: Known, bench: Bench, environment: Environment, trials: list[Trial]
+) -> Environment:
+    """One line of labels says nothing about the rest of the image, so error bars stay as wide."""
+    old_bench = plan.bench(start.record.encoder)
+    old_trials = old_bench.trials([start.environment], plan.held_out, start.record.pixels)[0]
+    calibration = start.environment.calibration.copy()
+    environment = replace(environment, calibration=calibration)
+    before = typical_log_sigma(old_bench, start.environment, old_trials)
+    calibration[0] += before - typical_log_sigma(bench, environment, trials)
+    return environment
 
 
 def _renew(trained: Trained, other: Known, head: Tensors) -> Candidate:
@@ -152,7 +164,8 @@ def _keep_start(plan: Plan, start: Known, trained: Trained, change: str) -> Verd
         bench, environment, bench.trials([environment], samples, pixels)[0]
     )
     if plan.profile.rows_labelled < MIN_ROWS_TO_CALIBRATE:
-        environment = replace(environment, calibration=start.environment.calibration)
+        trials = bench.trials([environment], plan.held_out, pixels)[0]
+        environment = _as_unsure_as(plan, start, bench, environment, trials)
     remark = (
         f"Training did not beat the {start.name!r} head ({change}), so that is kept, recalibrated."
     )

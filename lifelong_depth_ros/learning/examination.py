@@ -119,7 +119,8 @@ def examine(plan: Plan, trained: Trained, enforced: bool) -> Verdict:
 
     environment, final = _finish(bench, choices[best], new_trials[best] + old_trials[best])
     if plan.start and plan.profile.rows_labelled < MIN_ROWS_TO_CALIBRATE:
-        environment = _as_unsure_as(plan, plan.start, bench, environment, new_trials[best])
+        kept = _as_unsure_as(plan, plan.start, bench, choices[best], new_trials[best])
+        environment = replace(environment, calibration=kept)
     verdict = Verdict(
         {plan.name: Candidate(environment, trained.encoder, plan.pixels, final)}, fault, remark
     )
@@ -134,7 +135,7 @@ def examine(plan: Plan, trained: Trained, enforced: bool) -> Verdict:
 
 def _as_unsure_as(
     plan: Plan, start: Known, bench: Bench, environment: Environment, trials: list[Trial]
-) -> Environment:
+) -> Array:
     """One line of labels says nothing about the rest of the image, so error bars stay as wide."""
     old_bench = plan.bench(start.record.encoder)
     old_trials = old_bench.trials([start.environment], plan.held_out, start.record.pixels)[0]
@@ -142,7 +143,7 @@ def _as_unsure_as(
     environment = replace(environment, calibration=calibration)
     before = typical_log_sigma(old_bench, start.environment, old_trials)
     calibration[0] += before - typical_log_sigma(bench, environment, trials)
-    return environment
+    return calibration
 
 
 def _renew(trained: Trained, other: Known, head: Tensors) -> Candidate:
@@ -158,14 +159,16 @@ def _renew(trained: Trained, other: Known, head: Tensors) -> Candidate:
 def _keep_start(plan: Plan, start: Known, trained: Trained, change: str) -> Verdict:
     encoder, pixels = start.record.encoder, start.record.pixels
     bench, keys = plan.bench(encoder), trained.keys if encoder == trained.encoder else None
-    environment = _own_environment(plan, bench, encoder, start.environment.head, keys)
+    environment = own = _own_environment(plan, bench, encoder, start.environment.head, keys)
     samples = plan.held_out + (plan.current.held_out if plan.current else [])
     environment, scores = _finish(
         bench, environment, bench.trials([environment], samples, pixels)[0]
     )
     if plan.profile.rows_labelled < MIN_ROWS_TO_CALIBRATE:
         trials = bench.trials([environment], plan.held_out, pixels)[0]
-        environment = _as_unsure_as(plan, start, bench, environment, trials)
+        environment = replace(
+            environment, calibration=_as_unsure_as(plan, start, bench, own, trials)
+        )
     remark = (
         f"Training did not beat the {start.name!r} head ({change}), so that is kept, recalibrated."
     )

@@ -71,7 +71,8 @@ def train(strategy: Strategy, deadline: float, checkpoint: Path, report: Report)
         if done >= 1:
             break
         report("training", done)
-        for group, peak in zip(groups, peaks, strict=True):
+        # Resuming has replaced the optimiser's groups.
+        for group, peak in zip(strategy.optimiser.param_groups, peaks, strict=True):
             group["lr"] = peak * strategy.rate(step, done)
         strategy.optimiser.zero_grad()
         total = 0.0

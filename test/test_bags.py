@@ -84,10 +84,24 @@ def test_split_bags_are_read_in_order(tmp_path, clean):
     assert read(tmp_path / "split") == clean
 
 
-def test_ros1_bag(tmp_path, clean):
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_ros1_bag_whole_and_cut_off(tmp_path, clean, caplog, compression):
     source, store = write_bag(tmp_path / "bag", ITEMS), get_typestore(Stores.ROS2_JAZZY)
-    convert([source], tmp_path / "old.bag", None, None, None, "file", store, None, (), (), (), ())
-    assert read(tmp_path / "old.bag") == clean
+    bag = tmp_path / "old.bag"
+    convert([source], bag, None, None, compression, "file", store, None, (), (), (), ())
+    assert read(bag) == clean and not caplog.text
+
+    os.truncate(bag, bag.stat().st_size * 6 // 10)
+    found = read(bag.rename(tmp_path / "old.bag.active"))
+    assert 3 <= len(found) < 12 and found == clean[: len(found)]
+    assert "cut off" in caplog.text
+
+
+@pytest.mark.parametrize("storage", ["mcap", "sqlite3"])
+def test_a_bag_written_one_topic_after_another(tmp_path, storage):
+    items = list(drive("warehouse", range(40)))
+    by_topic = write_bag(tmp_path / "by_topic", sorted(items, key=lambda item: item[0]), storage)
+    assert read(by_topic) == read(write_bag(tmp_path / "by_time", items, storage))
 
 
 def test_a_time_range_keeps_what_was_sent_once(tmp_path, clean):

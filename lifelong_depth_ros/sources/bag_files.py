@@ -1,4 +1,4 @@
-"""The files of a bag, each read in the order of recording, as far as it is intact."""
+"""The files of a bag, each read in the order that a player uses, as far as it is intact."""
 
 import logging
 import re
@@ -16,11 +16,13 @@ from mcap.reader import SeekingReader
 from mcap.records import Channel, Message, Schema
 from mcap.stream_reader import StreamReader
 from rosbags.rosbag1 import Reader as Ros1Reader
+from rosbags.rosbag1 import ReaderError
 
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.sensors.limits import MAX_FILE_BYTES
+from lifelong_depth_ros.sources import ros1_records
 
-PATTERN = re.compile(r".*\.((mcap|db3)(\.zstd)?|bag)")
+PATTERN = re.compile(r".*\.((mcap|db3)(\.zstd)?|bag(\.active)?)")
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 Raw = tuple[str, int, bytes]  # topic, time of arrival in nanoseconds, serialised message
 
@@ -38,19 +40,33 @@ class BagFile:
         self.path = path
         self.topics: dict[str, Topic] = {}
         self.start_ns = 0
+        # Scripts often write one topic after another; only an index gives the order of time.
+        self._indexed = False
+        self._types: dict[str, str] = {}
         self._warned = False
 
-    def _read(self, topics: Collection[str]) -> Iterator[Raw]:
+    def _by_time(self, topics: Collection[str]) -> Iterator[Raw]:
+        raise NotImplementedError
+
+    def _as_written(self, topics: Collection[str]) -> Iterator[Raw]:
         raise NotImplementedError
 
     def messages(self, topics: Collection[str]) -> Iterator[Raw]:
+        read = self._by_time if self._indexed else self._as_written
         try:
-            for topic, arrival, data in self._read(topics):
+            for topic, arrival, data in read(topics):
                 if data[:4] == ZSTD_MAGIC and not self.is_ros1:  # rosbag2's message compression
                     data = zstandard.decompress(data, MAX_FILE_BYTES)
                 yield topic, arrival, data
         except Exception as error:  # each library has its own ways to meet a torn record
             self._warn_cut_off(error)
+
+    def _count_without_index(self) -> None:
+        counts: Counter[str] = Counter()
+        for topic, arrival, _ in self.messages(()):
+            counts[topic] += 1
+            self.start_ns = self.start_ns or arrival
+        self.topics = {topic: Topic(self._types[topic], count) for topic, count in counts.items()}
 
     def _warn_cut_off(self, error: Exception) -> None:
         if not self._warned:
@@ -62,25 +78,29 @@ class BagFile:
 class McapFile(BagFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._types: dict[str, str] = {}
-        counts: Counter[str] = Counter()
         with path.open("rb") as file:
             reader, summary = SeekingReader(file), None
             with suppress(Exception):  # a recorder that lost power wrote no summary
                 summary = reader.get_summary()
-        if summary and summary.statistics and summary.channels and summary.schemas:
-            self.start_ns = summary.statistics.message_start_time
-            for number, channel in summary.channels.items():
-                counts[channel.topic] += summary.statistics.channel_message_counts.get(number, 0)
-                schema = summary.schemas.get(channel.schema_id)
-                self._types[channel.topic] = schema.name if schema else ""
-        else:
-            for topic, arrival, _ in self.messages(()):
-                counts[topic] += 1
-                self.start_ns = self.start_ns or arrival
+        if not (summary and summary.statistics and summary.channels and summary.schemas):
+            self._count_without_index()
+            return
+        self._indexed = bool(summary.chunk_indexes)
+        self.start_ns = summary.statistics.message_start_time
+        counts: Counter[str] = Counter()
+        for number, channel in summary.channels.items():
+            counts[channel.topic] += summary.statistics.channel_message_counts.get(number, 0)
+            schema = summary.schemas.get(channel.schema_id)
+            self._types[channel.topic] = schema.name if schema else ""
         self.topics = {topic: Topic(self._types[topic], count) for topic, count in counts.items()}
 
-    def _read(self, topics: Collection[str]) -> Iterator[Raw]:
+    def _by_time(self, topics: Collection[str]) -> Iterator[Raw]:
+        with self.path.open("rb") as file:
+            reader = SeekingReader(file, record_size_limit=MAX_FILE_BYTES)
+            for _, channel, message in reader.iter_messages(topics):
+                yield channel.topic, message.log_time, message.data
+
+    def _as_written(self, topics: Collection[str]) -> Iterator[Raw]:
         schemas: dict[int, str] = {}
         channels: dict[int, str] = {}
         with self.path.open("rb") as file:
@@ -105,7 +125,10 @@ class SqliteFile(BagFile):
                 query = "SELECT topic_id, timestamp FROM messages NOT INDEXED"
                 for number, arrival in database.execute(query):
                     counts[number] += 1
-                    self.start_ns = self.start_ns or arrival
+                    self.start_ns = min(self.start_ns or arrival, arrival)
+                # A file that was cut off after its last message may still have lost index pages.
+                database.execute("SELECT count(*) FROM messages WHERE timestamp >= 0").fetchone()
+                self._indexed = True
             except sqlite3.DatabaseError as error:
                 self._warn_cut_off(error)
         self._names = {number: name for number, name, _ in rows}
@@ -120,11 +143,17 @@ class SqliteFile(BagFile):
         database.execute("PRAGMA writable_schema = ON")  # lets SQLite read a file that is cut off
         return database
 
-    def _read(self, topics: Collection[str]) -> Iterator[Raw]:
+    def _by_time(self, topics: Collection[str]) -> Iterator[Raw]:
+        return self._select(topics, "", "ORDER BY timestamp, id")
+
+    def _as_written(self, topics: Collection[str]) -> Iterator[Raw]:
+        return self._select(topics, "NOT INDEXED", "")
+
+    def _select(self, topics: Collection[str], index: str, order: str) -> Iterator[Raw]:
         wanted = [number for number, name in self._names.items() if name in topics]
         marks = ", ".join("?" * len(wanted))
-        query = "SELECT topic_id, timestamp, data FROM messages NOT INDEXED "
-        query += f"WHERE topic_id IN ({marks})"
+        query = f"SELECT topic_id, timestamp, data FROM messages {index} "
+        query += f"WHERE topic_id IN ({marks}) {order}"
         with closing(self._connect()) as database:
             for number, arrival, data in database.execute(query, wanted):
                 yield self._names[number], arrival, data
@@ -135,14 +164,27 @@ class Ros1File(BagFile):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        with Ros1Reader(path) as reader:
-            self.start_ns = reader.start_time
-            self.topics = {
-                name: Topic(info.msgtype or "", info.msgcount)
-                for name, info in reader.topics.items()
-            }
+        try:
+            with Ros1Reader(path) as reader:
+                self._indexed, self.start_ns = True, reader.start_time
+                self.topics = {
+                    name: Topic(info.msgtype or "", info.msgcount)
+                    for name, info in reader.topics.items()
+                }
+        except ReaderError as error:
+            with path.open("rb") as file:
+                if file.readline(64) != ros1_records.MAGIC:
+                    raise
+            self._warn_cut_off(error)
+            self._count_without_index()
 
-    def _read(self, topics: Collection[str]) -> Iterator[Raw]:
+    def _as_written(self, topics: Collection[str]) -> Iterator[Raw]:
+        for topic, kind, arrival, data in ros1_records.recorded_messages(self.path):
+            self._types[topic] = kind
+            if not topics or topic in topics:
+                yield topic, arrival, data
+
+    def _by_time(self, topics: Collection[str]) -> Iterator[Raw]:
         with Ros1Reader(self.path) as reader:
             wanted = [connection for connection in reader.connections if connection.topic in topics]
             for connection, arrival, data in reader.messages(wanted) if wanted else ():
@@ -170,14 +212,11 @@ def open_files(paths: list[Path], cleanup: ExitStack) -> list[BagFile]:
     for path in paths:
         try:
             plain = _unpacked(path, cleanup) if path.suffix == ".zstd" else path
-            files.append(
-                {".mcap": McapFile, ".db3": SqliteFile, ".bag": Ros1File}[plain.suffix](plain)
-            )
+            files.append({".mcap": McapFile, ".db3": SqliteFile}.get(plain.suffix, Ros1File)(plain))
         except PermissionError:
             raise
         except Exception as error:  # power loss can leave the last part empty
-            remedy = "`rosbag reindex`" if path.suffix == ".bag" else "copying it again"
-            problem = f"{path} is not a readable bag ({error}). Try {remedy}."
+            problem = f"{path} is not a readable bag ({error}). Try copying it again."
             if len(paths) > 1:
                 logging.getLogger(__name__).warning("%s It is left out.", problem)
     if not files:

@@ -82,6 +82,11 @@ class Average:
         }
 
 
+def or_nan(value: float | None) -> float:
+    """For messages, which have no None."""
+    return math.nan if value is None else value
+
+
 def format_score(value: float | None) -> str:
     return "-" if value is None else f"{value:.3f}"
 

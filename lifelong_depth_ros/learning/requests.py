@@ -11,6 +11,7 @@ from typing import Any
 from lifelong_depth_ros.errors import DepthError, explain
 from lifelong_depth_ros.learning.holdout import MIN_SAMPLES
 from lifelong_depth_ros.learning.job_handle import JobHandle
+from lifelong_depth_ros.metrics import or_nan
 from lifelong_depth_ros.sensors.frames import Labelled
 from lifelong_depth_ros.settings import LearnSettings, RecordSettings
 from lifelong_depth_ros.store.models import Store
@@ -194,14 +195,7 @@ class Requests:
             else:
                 ending, message, version = self._late_ending(request, ending, message)
         self._on_result(
-            Result(
-                ending,
-                request.job_id,
-                request.name,
-                message,
-                version,
-                math.nan if delta1 is None else delta1,
-            )
+            Result(ending, request.job_id, request.name, message, version, or_nan(delta1))
         )
 
     def _late_ending(

@@ -15,6 +15,7 @@ from lifelong_depth_ros import settings
 from lifelong_depth_ros.arrays import Message
 from lifelong_depth_ros.errors import DepthError, explain
 from lifelong_depth_ros.learning.requests import Ending, Requests, Result
+from lifelong_depth_ros.metrics import or_nan
 from lifelong_depth_ros.nodes.conversions import own
 from lifelong_depth_ros.nodes.inputs import qos
 from lifelong_depth_ros.nodes.managed import Health, ManagedNode
@@ -28,10 +29,6 @@ from lifelong_depth_ros.store.models import Store
 # Read afresh at each request.
 CHANGEABLE = (settings.RecordSettings, settings.LearnSettings, settings.LearnerNodeSettings)
 AUTO_LEARN_PAUSE_S = 300.0
-
-
-def _or_nan(value: float | None) -> float:
-    return math.nan if value is None else value
 
 
 class LearnerNode(ManagedNode):
@@ -110,7 +107,7 @@ class LearnerNode(ManagedNode):
                 version=record.version,
                 origin=record.origin,
                 samples=record.samples,
-                delta1=_or_nan(record.scores.get("delta1")),
+                delta1=or_nan(record.scores.get("delta1")),
             )
             for name, record in self._store.environments().items()
         ]
@@ -184,9 +181,9 @@ class LearnerNode(ManagedNode):
             job_id=request.job_id if request else "",
             note=self._requests.note,
             last_result=self._last_result,
-            live_delta1=_or_nan(live["delta1"]),
-            live_scale=_or_nan(live["scale"]),
-            live_coverage=_or_nan(live["within_1_sigma"]),
+            live_delta1=or_nan(live["delta1"]),
+            live_scale=or_nan(live["scale"]),
+            live_coverage=or_nan(live["within_1_sigma"]),
         )
         self._status.publish(status)
         if self._goal is not None:

@@ -104,7 +104,7 @@ def test_a_model_that_is_worse_is_not_switched_in(cli, learned, drives):
 def test_a_start_that_cannot_be_beaten_is_kept_under_the_new_name(
     cli, learned, drives, monkeypatch
 ):
-    monkeypatch.setattr("lifelong_depth_ros.learning.head_only.CONTINUED_RATE", 0.03)
+    monkeypatch.setattr("lifelong_depth_ros.learning.head_only.RATE", 0.03)
     assert "so that is kept" in cli(
         "learn", "copy", drives / "warehouse_train", "--steps", 5, "--store", learned
     )

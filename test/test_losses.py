@@ -47,9 +47,9 @@ def test_elastic_penalty():
 
 
 def test_the_light_heads_losses():
-    error, log_sigma = tensor([[0.2, -0.4]]), torch.full((1, 2), math.log(0.5))
-    assert losses.log_depth_error(error, log_sigma).item() == pytest.approx(
-        0.3 + 0.03 * (0.6 + math.log(0.5))
+    error, log_sigma = tensor([[0.2, -0.4, 9]]), torch.full((1, 3), math.log(0.5))
+    assert losses.log_depth_error(error, log_sigma, tensor([[1.0, 1, 0]])).item() == pytest.approx(
+        0.3 + 0.3 + 0.03 * (0.6 + math.log(0.5))
     )
     teacher = tensor([[[0.0, 1.0]]])
     assert losses.shape_consistency(

@@ -1,13 +1,12 @@
 """Fitting error bars to the errors that a head makes on held-out samples."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import math
 
 import numpy as np
 
-from lifelong_depth_ros.learning.trials import Bench, Trial
+from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.learning.trials import Trial, Tried
 from lifelong_depth_ros.model.metres import cues, relative_sigma
-from lifelong_depth_ros.store.environments import Environment
 
 # What the cues' weights are pulled towards, and the least they may be: a few stretches of one
 # drive cannot disprove that errors grow where labels are rare and in unfamiliar scenes.
@@ -17,27 +16,42 @@ PULL = np.array([0, 1, 1, 1, 1, 1]) * 0.02
 # A little above a normal distribution's 68% and 95%, since held-out frames share their day and
 # light with the training frames.
 COVERAGE_AT_SIGMAS = {1.0: 0.72, 1.96: 0.93}
+MOST_GAIN = 0.25  # the least share of its error that a head is believed to have kept on one line
 
 
-def typical_log_sigma(bench: Bench, environment: Environment, trials: Sequence[Trial]) -> float:
+def _signs(tried: Tried, trial: Trial) -> Array:
+    return cues(trial.maps, tried.bench.distance(tried.environment, trial.key))
+
+
+def _typical_log_sigma(tried: Tried, calibration: Array) -> float:
     """Over whole images, labelled or not."""
-    signs = (cues(trial.maps, bench.distance(environment, trial.key)) for trial in trials)
-    return float(
-        np.mean([np.log(relative_sigma(s, environment.calibration)).mean() for s in signs])
-    )
+    sigmas = (relative_sigma(_signs(tried, trial), calibration) for trial in tried.trials)
+    return float(np.mean([np.log(sigma).mean() for sigma in sigmas]))
 
 
-def calibrate(bench: Bench, environment: Environment, trials: Sequence[Trial]) -> Environment:
+def inherited(tried: Tried, start: Tried) -> Array:
+    """One line of labels cannot calibrate an image, so the starting head's error bars carry over.
+
+    They narrow by the root of the gain on that line: the rest of the image gains less.
+    """
+    calibration = start.environment.calibration.copy()
+    now, before = tried.scores["rel"], start.scores["rel"]
+    gain = math.log(max(now / before, MOST_GAIN)) / 2 if now and before else 0.0
+    widening = _typical_log_sigma(start, calibration) - _typical_log_sigma(tried, calibration)
+    calibration[0] += widening + gain
+    return calibration
+
+
+def fitted(tried: Tried) -> Array:
     layers, errors = [], []
-    for trial in trials:
-        depth = bench.answers(environment, trial)[0]
+    for trial in tried.trials:
+        depth = tried.bench.answers(tried.environment, trial)[0]
         known = np.isfinite(depth)
-        signs = cues(trial.maps, bench.distance(environment, trial.key))
-        layers.append(trial.at_labels(signs).T[known])
+        layers.append(trial.at_labels(_signs(tried, trial)).T[known])
         errors.append(np.abs(trial.truth / depth - 1)[known])
     signs, error = np.concatenate(layers).astype(float), np.concatenate(errors).clip(1e-4, 2)
     if not len(error):
-        return environment
+        return tried.environment.calibration
 
     weights = PRIOR.copy()
     # Fisher scoring of a Laplace likelihood whose log scale is linear in the cues.
@@ -52,4 +66,4 @@ def calibrate(bench: Bench, environment: Environment, trials: Sequence[Trial]) -
         np.quantile(in_sigmas, share) / sigmas for sigmas, share in COVERAGE_AT_SIGMAS.items()
     ]
     weights[0] += np.log(max(widths))
-    return replace(environment, calibration=weights.astype(np.float32))
+    return weights.astype(np.float32)

@@ -7,10 +7,10 @@ import numpy as np
 
 from lifelong_depth_ros.arrays import Array, Tensors
 from lifelong_depth_ros.learning import acceptance
-from lifelong_depth_ros.learning.calibration import calibrate, typical_log_sigma
+from lifelong_depth_ros.learning.calibration import fitted, inherited
 from lifelong_depth_ros.learning.plan import Known, Plan
 from lifelong_depth_ros.learning.progress import evenly
-from lifelong_depth_ros.learning.trials import Bench, Trial
+from lifelong_depth_ros.learning.trials import Bench, Trial, Tried
 from lifelong_depth_ros.metrics import Scores
 from lifelong_depth_ros.model.metres import UNCALIBRATED
 from lifelong_depth_ros.model.routing import MAX_KEYS, most_varied, unit_length
@@ -19,7 +19,6 @@ from lifelong_depth_ros.store.environments import Environment
 
 # Shares of the way from the starting head to the trained one that are tried.
 BLENDS = (1.0, 0.7, 0.4)
-MIN_ROWS_TO_CALIBRATE = 0.15
 
 
 @dataclass
@@ -53,21 +52,21 @@ def _with_keys(head: Tensors, keys: Array, earlier: Array | None = None) -> Envi
     return Environment(head, units[most_varied(units, MAX_KEYS)], keys.mean(0), UNCALIBRATED)
 
 
-def _scores_before(plan: Plan, known: Known, samples: Sequence[SampleSource]) -> Scores:
-    bench = plan.bench(known.record.encoder)
-    return bench.scores(
-        known.environment, bench.trials([known.environment], samples, known.record.pixels)[0]
-    )
+def _try(
+    bench: Bench, environment: Environment, samples: Sequence[SampleSource], pixels: int
+) -> Tried:
+    return Tried(bench, environment, bench.trials([environment], samples, pixels)[0])
 
 
-def _finish(
-    bench: Bench, environment: Environment, trials: list[Trial]
-) -> tuple[Environment, Scores]:
-    """Calibrates while the held-out views are still strange, and only then adds their keys."""
-    environment = calibrate(bench, environment, trials)
-    scores = bench.scores(environment, trials)
-    keys = _with_keys({}, np.array([trial.key for trial in trials]), environment.keys).keys
-    return replace(environment, keys=keys), scores
+def _as_it_was(plan: Plan, known: Known, samples: Sequence[SampleSource]) -> Tried:
+    return _try(plan.bench(known.record.encoder), known.environment, samples, known.record.pixels)
+
+
+def _finish(tried: Tried, calibration: Array | None, encoder: str, pixels: int) -> Candidate:
+    """The held-out views get no keys: they would pass for learned, with too narrow error bars."""
+    calibration = fitted(tried) if calibration is None else calibration
+    environment = replace(tried.environment, calibration=calibration)
+    return Candidate(environment, encoder, pixels, tried.bench.scores(environment, tried.trials))
 
 
 def _own_environment(
@@ -90,7 +89,8 @@ def _blends(plan: Plan, trained: Trained) -> list[Tensors]:
     return [{k: v + share * (trained.head[k] - v) for k, v in start.items()} for share in BLENDS]
 
 
-def examine(plan: Plan, trained: Trained, enforced: bool) -> Verdict:
+def _best_blend(plan: Plan, trained: Trained) -> tuple[Tried, list[Trial], str]:
+    """On the new held-out samples, with its trials on the earlier ones and its fault there."""
     bench = trained.bench
     own = _own_environment(plan, bench, trained.encoder, trained.head, trained.keys)
     choices = [replace(own, head=head) for head in _blends(plan, trained)]
@@ -98,78 +98,64 @@ def examine(plan: Plan, trained: Trained, enforced: bool) -> Verdict:
     new_trials, old_trials = (
         bench.trials(choices, part, plan.pixels) for part in (plan.held_out, earlier)
     )
-    scores = [bench.scores(*pair) for pair in zip(choices, new_trials, strict=True)]
+    tried = [Tried(bench, *pair) for pair in zip(choices, new_trials, strict=True)]
     faults = [""] * len(choices)
     if plan.current and earlier:
-        before = _scores_before(plan, plan.current, earlier)
+        before = _as_it_was(plan, plan.current, earlier).scores
         after = (bench.scores(*pair) for pair in zip(choices, old_trials, strict=True))
         faults = [acceptance.forgetting_fault(plan.name, now, before) for now in after]
-    best = max(range(len(choices)), key=lambda i: (not faults[i], acceptance.merit(scores[i])))
-    fault, remark = faults[best] or acceptance.useless_fault(scores[best]), ""
+    return max(
+        zip(tried, old_trials, faults, strict=True),
+        key=lambda item: (not item[2], acceptance.merit(item[0].scores)),
+    )
 
-    rival = plan.current or plan.start
-    if rival is not None:
-        before = _scores_before(plan, rival, plan.held_out)
-        change = f"δ1 {acceptance.delta1(scores[best]):.3f} against {acceptance.delta1(before):.3f}"
+
+def examine(plan: Plan, trained: Trained, enforced: bool) -> Verdict:
+    best, old_trials, fault = _best_blend(plan, trained)
+    fault, remark = fault or acceptance.useless_fault(best.scores), ""
+    encoder, pixels = trained.encoder, plan.pixels
+    start = _as_it_was(plan, plan.start, plan.held_out) if plan.start else None
+    keeps_start = False
+
+    if rival := plan.current or plan.start:
+        before = start if start and rival is plan.start else _as_it_was(plan, rival, plan.held_out)
+        now, then = acceptance.delta1(best.scores), acceptance.delta1(before.scores)
+        change = f"δ1 {now:.3f} against {then:.3f}"
         remark = f"On new held-out samples, {change} for the {rival.name!r} head before."
-        if not acceptance.no_worse(scores[best], before):
-            if enforced and rival is plan.start and not fault:
-                return _keep_start(plan, rival, trained, change)
+        worse = not acceptance.no_worse(best.scores, before.scores)
+        keeps_start = worse and enforced and before is start and not fault
+        if keeps_start:
+            encoder, pixels = rival.record.encoder, rival.record.pixels
+            best, old_trials = _kept(plan, trained, rival, before)
+            remark = (
+                f"Training did not beat the {rival.name!r} head ({change}), so that is kept, "
+                "recalibrated."
+            )
+        elif worse:
             fault = fault or f"It is no better than the {rival.name!r} head in use ({change})."
 
-    environment, final = _finish(bench, choices[best], new_trials[best] + old_trials[best])
-    if plan.start and plan.profile.rows_labelled < MIN_ROWS_TO_CALIBRATE:
-        kept = _as_unsure_as(plan, plan.start, bench, choices[best], new_trials[best])
-        environment = replace(environment, calibration=kept)
-    verdict = Verdict(
-        {plan.name: Candidate(environment, trained.encoder, plan.pixels, final)}, fault, remark
-    )
-    for other, head in zip(plan.others, trained.other_heads, strict=True):
+    calibration = inherited(best, start) if start and plan.profile.one_line else None
+    own = _finish(replace(best, trials=best.trials + old_trials), calibration, encoder, pixels)
+    verdict = Verdict({plan.name: own}, fault, remark)
+    for other, head in () if keeps_start else zip(plan.others, trained.other_heads, strict=True):
         verdict.candidates[other.name] = candidate = _renew(trained, other, head)
-        before = _scores_before(plan, other, other.held_out)
         verdict.fault = verdict.fault or acceptance.forgetting_fault(
-            other.name, candidate.scores, before
+            other.name, candidate.scores, _as_it_was(plan, other, other.held_out).scores
         )
     return verdict
-
-
-def _as_unsure_as(
-    plan: Plan, start: Known, bench: Bench, environment: Environment, trials: list[Trial]
-) -> Array:
-    """One line of labels says nothing about the rest of the image, so error bars stay as wide."""
-    old_bench = plan.bench(start.record.encoder)
-    old_trials = old_bench.trials([start.environment], plan.held_out, start.record.pixels)[0]
-    calibration = start.environment.calibration.copy()
-    environment = replace(environment, calibration=calibration)
-    before = typical_log_sigma(old_bench, start.environment, old_trials)
-    calibration[0] += before - typical_log_sigma(bench, environment, trials)
-    return calibration
 
 
 def _renew(trained: Trained, other: Known, head: Tensors) -> Candidate:
     """A new encoder outdates an environment's keys and calibration."""
     bench, pixels = trained.bench, other.record.pixels
     environment = _with_keys(head, bench.keys(evenly(other.replay, MAX_KEYS), pixels))
-    environment, scores = _finish(
-        bench, environment, bench.trials([environment], other.held_out, pixels)[0]
-    )
-    return Candidate(environment, trained.encoder, pixels, scores)
+    return _finish(_try(bench, environment, other.held_out, pixels), None, trained.encoder, pixels)
 
 
-def _keep_start(plan: Plan, start: Known, trained: Trained, change: str) -> Verdict:
-    encoder, pixels = start.record.encoder, start.record.pixels
-    bench, keys = plan.bench(encoder), trained.keys if encoder == trained.encoder else None
-    environment = own = _own_environment(plan, bench, encoder, start.environment.head, keys)
-    samples = plan.held_out + (plan.current.held_out if plan.current else [])
-    environment, scores = _finish(
-        bench, environment, bench.trials([environment], samples, pixels)[0]
-    )
-    if plan.profile.rows_labelled < MIN_ROWS_TO_CALIBRATE:
-        trials = bench.trials([environment], plan.held_out, pixels)[0]
-        environment = replace(
-            environment, calibration=_as_unsure_as(plan, start, bench, own, trials)
-        )
-    remark = (
-        f"Training did not beat the {start.name!r} head ({change}), so that is kept, recalibrated."
-    )
-    return Verdict({plan.name: Candidate(environment, encoder, pixels, scores)}, "", remark)
+def _kept(plan: Plan, trained: Trained, start: Known, tried: Tried) -> tuple[Tried, list[Trial]]:
+    """The starting head with this environment's keys, and its trials on earlier visits."""
+    encoder = start.record.encoder
+    keys = trained.keys if encoder == trained.encoder else None
+    environment = _own_environment(plan, tried.bench, encoder, start.environment.head, keys)
+    earlier = _as_it_was(plan, start, plan.current.held_out if plan.current else [])
+    return replace(tried, environment=environment), earlier.trials

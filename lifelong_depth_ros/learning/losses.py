@@ -38,23 +38,29 @@ def elastic_penalty(
     )
 
 
-def log_depth_error(error: Tensor, log_sigma: Tensor) -> Tensor:
-    """L1 of (B, points) errors in log depth, plus a Laplace likelihood that trains sigma alone."""
+def log_depth_error(error: Tensor, log_sigma: Tensor, weight: Tensor) -> Tensor:
+    """L1 of (B, points) errors in log depth, with and without each image's scale.
+
+    A Laplace likelihood on top trains sigma alone.
+    """
     likelihood = error.detach().abs() * torch.exp(-log_sigma) + log_sigma
-    return error.abs().mean() + 0.03 * likelihood.mean()
+    terms = error.abs() + _without_scale(error, weight).abs() + 0.03 * likelihood
+    return (weight * terms).sum() / weight.sum().clamp(min=1)
+
+
+def _without_scale(error: Tensor, weight: Tensor) -> Tensor:
+    pixels = tuple(range(1, error.ndim))
+    total = (weight * error).sum(pixels, keepdim=True)
+    return error - total / (weight.sum(pixels, keepdim=True) + 1e-6)
 
 
 def shape_consistency(log_depth: Tensor, teacher: Tensor, weight: Tensor) -> Tensor:
     """L1 between (B, h, w) log depths after removing each image's scale, which labels decide."""
-    difference = log_depth - teacher
-    scale = (weight * difference).sum((1, 2), keepdim=True) / (
-        weight.sum((1, 2), keepdim=True) + 1e-6
-    )
-    return (weight * (difference - scale).abs()).mean()
+    return (weight * _without_scale(log_depth - teacher, weight).abs()).mean()
 
 
-def support(logit: Tensor, reached: Tensor) -> Tensor:
-    return 0.05 * functional.binary_cross_entropy_with_logits(logit, reached)
+def support(logit: Tensor, reached: Tensor, weight: Tensor | None = None) -> Tensor:
+    return 0.05 * functional.binary_cross_entropy_with_logits(logit, reached, weight)
 
 
 def reached(truth: Tensor, shape: Sequence[int]) -> Tensor:

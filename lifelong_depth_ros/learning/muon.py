@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-MOMENTUM, SQUARE_MOMENTUM, WEIGHT_DECAY = 0.9, 0.98, 0.05
+MOMENTUM, SQUARE_MOMENTUM, WEIGHT_DECAY = 0.9, 0.98, 0.7
 MIN_MATRIX_SIDE = 64
 # Coefficients of the Newton-Schulz iteration of Muon (Jordan et al., 2024).
 LINEAR, CUBIC, QUINTIC = 3.4445, -4.775, 2.0315

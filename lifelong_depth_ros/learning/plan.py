@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from lifelong_depth_ros.learning.progress import evenly
 from lifelong_depth_ros.learning.trials import Bench, Trial
 from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE, REFERENCE_FOCAL_PX, Backbone
 from lifelong_depth_ros.sensors.camera import Camera
-from lifelong_depth_ros.sensors.frames import SampleSource
+from lifelong_depth_ros.sensors.frames import Sample, SampleSource
 from lifelong_depth_ros.settings import AUTO, ComputeSettings, LearnSettings
 from lifelong_depth_ros.store.environments import Environment, encoder_source
 from lifelong_depth_ros.store.models import Store, unknown_environment
@@ -25,6 +25,18 @@ PROBES = 24
 MIN_SHAPE_DELTA1, MAX_START_SCALE = 0.55, 2.0
 OUTDOOR_FROM_M = 15.0
 INDOOR_PROTECTION, OUTDOOR_PROTECTION = 10.0, 100.0
+ONE_LINE_SHARE = 0.15  # of the image's height
+MAX_LEVEL_SPREAD = 0.06  # of log depth at the lowest labels
+
+
+def _sees_level_ground(samples: Sequence[Sample]) -> bool:
+    """Whether the lowest labels keep their distance, as the ground does before a wheeled robot."""
+    distances = []
+    for sample in samples:
+        rows = np.flatnonzero(sample.depth.any(1))
+        lowest = sample.depth[rows[-1] - np.ptp(rows) // 5 :]
+        distances.append(math.log(np.median(lowest[lowest > 0])))
+    return bool(np.median(np.abs(np.array(distances) - np.median(distances))) < MAX_LEVEL_SPREAD)
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,8 @@ class Profile:
     median_m: float
     outdoors: bool
     top_ray: float  # y/z of the highest labels, or -inf if they reach the image's top
-    rows_labelled: float  # the usual share of an image's height that has labels
+    one_line: bool  # the labels are a LaserScan's, or cover as little of the image's height
+    level: bool  # the camera keeps its height and angle above the ground
 
     @classmethod
     def of(cls, sources: Sequence[SampleSource]) -> "Profile":
@@ -47,12 +60,14 @@ class Profile:
         depths = np.concatenate([sample.depth[sample.depth > 0][::7] for sample in samples])
         rows = [(np.flatnonzero(sample.depth.any(1)), sample.camera) for sample in samples]
         reaches_top = min(found[0] / own.height for found, own in rows) < 0.1
+        one_line = np.median([np.ptp(found) / own.height for found, own in rows]) < ONE_LINE_SHARE
         return cls(
             camera,
             float(np.median(depths)),
             bool(np.quantile(depths, 0.95) > OUTDOOR_FROM_M),
             -math.inf if reaches_top else min((found[0] - own.cy) / own.fy for found, own in rows),
-            float(np.median([np.ptp(found) / own.height for found, own in rows])),
+            bool(one_line),
+            not one_line and _sees_level_ground(samples),
         )
 
     def log_focal(self, size: tuple[int, int]) -> float:
@@ -96,7 +111,7 @@ class Plan:
     nearest_trials: list[Trial] = field(default_factory=list)
     # Labels over the nearest head's depth, if it knows such scenes and gets their shapes right.
     nearest_scale: float | None = None
-    start: Known | None = None  # whose head training begins with
+    start: Known | None = None  # whose head training begins with, and stays consistent with
     encoder: str = PRETRAINED
     others: list[Known] = field(default_factory=list)  # environments that move with the encoder
     pixels: int = 0
@@ -115,6 +130,13 @@ class Plan:
     @property
     def has_light_head(self) -> bool:
         return self.backbone.name == DEFAULT_BACKBONE
+
+    @property
+    def first_weights(self) -> Known | None:
+        """Even a head for other scenes knows shapes, which makes it a better start than noise."""
+        if self.start or not (self.nearest and _may_borrow(self)):
+            return self.start
+        return self.nearest if self.nearest.record.encoder == self.encoder else None
 
     @property
     def trains_encoder(self) -> bool:
@@ -158,6 +180,9 @@ def make_plan(
         plan.current = Known.read(store, name, records[name])
     _find_nearest(plan)
     _choose_start(plan)
+    if plan.profile.one_line and plan.start and plan.start.replay:
+        # One line cannot show the mounting, but the starting head's samples may.
+        plan.profile = replace(plan.profile, level=Profile.of(plan.start.replay).level)
     _choose_encoder(plan)
     plan.pixels = _input_pixels(plan)
     return plan
@@ -186,6 +211,12 @@ def _find_nearest(plan: Plan) -> None:
         plan.nearest_scale = math.exp(np.median([np.median(error) for error in errors]))
 
 
+def _may_borrow(plan: Plan) -> bool:
+    settings = plan.settings
+    stands_alone = settings.strategy in ("single", "joint") or settings.preset == "paper"
+    return settings.start_from == AUTO and plan.has_light_head and not stands_alone
+
+
 def _choose_start(plan: Plan) -> None:
     wanted = plan.settings.start_from
     if wanted not in (AUTO, "none", *plan.records):
@@ -197,7 +228,7 @@ def _choose_start(plan: Plan) -> None:
         plan.start = Known.read(plan.store, wanted, plan.records[wanted])
     elif plan.current is not None:
         plan.start = plan.current
-    elif suits and plan.has_light_head and plan.settings.preset != "paper":
+    elif suits and _may_borrow(plan):
         plan.start = plan.nearest
 
 

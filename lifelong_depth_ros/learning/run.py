@@ -76,8 +76,8 @@ def _cap_gpu_memory(device: str, megabytes: int) -> None:
 
 def _starting_head(plan: Plan) -> Head:
     torch.manual_seed(plan.settings.seed)
-    head = load_head(plan.backbone.name, plan.start.environment.head if plan.start else None)
-    profile = plan.profile
+    known, profile = plan.first_weights, plan.profile
+    head = load_head(plan.backbone.name, known.environment.head if known else None)
     if plan.start is None or isinstance(head, PaperHead):
         head.start_at(profile.median_m, profile.log_focal(plan.size), profile.top_ray)
     if plan.start is None and isinstance(head, PaperHead) and plan.settings.preset != "paper":

@@ -1,15 +1,13 @@
 """Endless batches of one environment's samples, read from disk as they are needed."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from lifelong_depth_ros.learning import team
+from lifelong_depth_ros.learning.epochs import draw
 from lifelong_depth_ros.learning.plan import Plan, Profile
 from lifelong_depth_ros.learning.views import Augmentation, make_view
 from lifelong_depth_ros.model.backbones import rays
@@ -29,11 +27,6 @@ class Batch:
         return Batch(self.images.to(device), self.rays.to(device), self.depth.to(device))
 
 
-@lru_cache(maxsize=16)
-def _order(seed: int, epoch: int, count: int) -> list[int]:
-    return [int(index) for index in np.random.default_rng([seed, epoch]).permutation(count)]
-
-
 class Stream:
     def __init__(self, plan: Plan, samples: Sequence[SampleSource], pixels: int) -> None:
         self.samples, self.profile = samples, Profile.of(samples)
@@ -51,12 +44,9 @@ class Stream:
 
     def batch(self, step: int) -> Batch:
         """This process's share of the step's batch."""
-        share = math.ceil(BATCH / team.size())
-        first = (step * team.size() + team.rank()) * share
         views = []
-        for position in range(first, first + share):
-            epoch, index = divmod(position, len(self.samples))
-            sample = self.samples[_order(self._seed, epoch, len(self.samples))[index]].sample()
+        for position, index in draw(self._seed, step, BATCH, len(self.samples)).items():
+            sample = self.samples[index].sample()
             random = np.random.default_rng([self._seed, 1, position])
             views.append(
                 make_view(sample, self.size, random, self._augmentation, random.random() < 0.5)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -105,3 +106,16 @@ class Bench:
         for trial in trials:
             average.add(score_pixels(*self.answers(environment, trial), trial.truth))
         return average.scores()
+
+
+@dataclass(frozen=True)
+class Tried:
+    """An environment, with its trials on some samples."""
+
+    bench: Bench
+    environment: Environment
+    trials: list[Trial]
+
+    @cached_property
+    def scores(self) -> Scores:
+        return self.bench.scores(self.environment, self.trials)

@@ -45,7 +45,7 @@ BACKBONES = {
             stride=14,
             cell=14,
             sharp_edges=True,
-            pixels=(168 * 126, 224 * 168, 392 * 294),
+            pixels=(168 * 126, 266 * 196, 392 * 294),
             unknown_distance=0.31,
         ),
         Backbone(

@@ -130,7 +130,7 @@ def _geometry(rays: Tensor) -> Tensor:
 
 class LightHead(Head):
     log_scale: Tensor
-    dropout = 0.0  # the share of feature channels that training hides
+    dropout = 0.0  # the share of feature channels, and of patches, that training hides
 
     def __init__(self) -> None:
         super().__init__()
@@ -153,6 +153,7 @@ class LightHead(Head):
         grid = self.patch(features).reshape(batch, rows, columns, HEAD_WIDTH)
         if self.training and self.dropout:
             grid = grid * functional.dropout(torch.ones_like(grid[:, :1, :1]), self.dropout)
+            grid = grid * (torch.rand_like(grid[..., :1]) > self.dropout)
         grid = self.mixers(grid + self.ray(_geometry(rays)))
         maps = functional.pixel_shuffle(self.out(grid).permute(0, 3, 1, 2), UPSCALE).float()
         # The same picture through a longer lens shows things that are farther away.

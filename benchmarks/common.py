@@ -8,17 +8,19 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
+TURNS = 8
+
 
 def side_by_side(
     candidates: Mapping[str, Callable[[], object]], seconds: float = 3.0
 ) -> dict[str, float]:
     """Median milliseconds. The candidates take turns, so a busy moment costs them all alike."""
     times: dict[str, list[float]] = {name: [] for name in candidates}
-    for _ in range(3):
+    for _ in range(TURNS):
         for name, work in candidates.items():
             time.sleep(0.05)  # the last one's threads stop spinning
             work()
-            end = time.perf_counter() + seconds / 3
+            end = time.perf_counter() + seconds / TURNS
             while (start := time.perf_counter()) < end:
                 work()
                 times[name].append(time.perf_counter() - start)

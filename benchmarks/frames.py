@@ -27,8 +27,8 @@ from lifelong_depth_ros.store.models import Store
 from lifelong_depth_ros.store.records import PRETRAINED, STARTER, Record
 
 Work = Callable[[], object]
-# Multiply-adds of the default encoder: its linear layers and its attention, for 193 tokens.
-ENCODER_FLOP = 2 * 12 * (193 * 12 * 384**2 + 2 * 193**2 * 384)
+# Multiply-adds of the default encoder: its linear layers and its attention, for 267 tokens.
+ENCODER_FLOP = 2 * 12 * (267 * 12 * 384**2 + 2 * 267**2 * 384)
 
 
 def sample_frame(data: Path, width: int, height: int) -> Frame:

@@ -1,12 +1,17 @@
 """The commands from start to exit, beside the paper's training recipe."""
 
+import itertools
 import json
 import math
+import statistics
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 from common import command, show
 
+from lifelong_depth_ros.inference.estimator import Estimator
 from lifelong_depth_ros.learning.plan import make_plan
 from lifelong_depth_ros.learning.progress import ignore
 from lifelong_depth_ros.learning.strategies import EPOCHS, Finetune
@@ -14,6 +19,7 @@ from lifelong_depth_ros.learning.streams import BATCH
 from lifelong_depth_ros.learning.trainer import train
 from lifelong_depth_ros.model.networks import load_head
 from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
+from lifelong_depth_ros.sources.opening import open_source
 from lifelong_depth_ros.sources.staging import stage
 from lifelong_depth_ros.store.models import Store
 
@@ -30,6 +36,34 @@ def paper_recipe_s(data: Path, work: Path, device: str) -> float:
     return (time.perf_counter() - start) / strategy.steps * EPOCHS * math.ceil(len(samples) / BATCH)
 
 
+def _bag_rates(bag: Path, work: Path, device: str) -> None:
+    """Start-up is the time that the command takes for the bag's first frame alone."""
+    estimator, outputs = Estimator(work / "homes", device=device), itertools.count()
+    with open_source(bag) as source:
+        frame, count = next(source.frames()), len(source)
+
+    def run_command(name: str, *options: object) -> None:
+        output = ("--output", work / f"predicted{next(outputs)}") * (name == "predict")
+        command(name, bag, "--store", work / "homes", "--device", device, *output, *options)
+
+    candidates = {
+        "estimator": lambda: [estimator.estimate(frame.image, frame.camera) for _ in range(count)]
+    }
+    for name in ("evaluate", "predict"):
+        candidates[name] = partial(run_command, name)
+        candidates[f"{name} start"] = partial(run_command, name, "--end-s", 0.5)
+    times = {name: [] for name in candidates}
+    for _ in range(3):
+        for name, work_once in candidates.items():
+            times[name].append(timeit.timeit(work_once, number=1))
+    seconds = {name: statistics.median(values) for name, values in times.items()}
+    show("the estimator on one frame of homes_test", f"{count / seconds['estimator']:.0f} frames/s")
+    for name in ("evaluate", "predict"):
+        start_s = seconds[f"{name} start"]
+        rate = (count - 1) / (seconds[name] - start_s)
+        show(f"{name} homes_test", f"{rate:.0f} frames/s after {start_s:.1f} s of start-up")
+
+
 def run(data: Path, work: Path, device: str) -> None:
     homes, office = (("--store", work / name, "--device", device) for name in ("homes", "office"))
     command("prepare", "--size", "640x480", *homes)
@@ -37,7 +71,7 @@ def run(data: Path, work: Path, device: str) -> None:
     recipe_s = paper_recipe_s(data, work, device)
     office_s = command("learn", "office", data / "office_train", *office)[0]
     scores = work / "scores.json"
-    evaluate_s = command("evaluate", data / "homes_test", "--json", scores, *homes)[0]
+    command("evaluate", data / "homes_test", "--json", scores, *homes)
     found = json.loads(scores.read_text())
     show("the paper's recipe on homes_train", f"{recipe_s:.0f} s")
     show(
@@ -48,9 +82,7 @@ def run(data: Path, work: Path, device: str) -> None:
         "learn office_train from the starter",
         f"{office_s:.1f} s, {office_s / homes_s:.2f} of homes",
     )
-    show("evaluate homes_test, start-up included", f"{found['frames'] / evaluate_s:.0f} frames/s")
-    predict_s = command("predict", data / "homes_test", "--output", work / "predicted", *homes)[0]
-    show("predict homes_test, start-up included", f"{found['frames'] / predict_s:.0f} frames/s")
+    _bag_rates(data / "homes_test", work, device)
     for arguments in (
         ("--help",),
         ("list", *homes[:2]),

@@ -5,6 +5,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+import cv2
 import numpy as np
 import onnx
 import pytest
@@ -87,10 +88,12 @@ def test_onnx_gives_the_estimators_depth(cli, learned_once):
         learned_once,
     )
     onnx.checker.check_model("w.onnx")
-    depth = core().compile_model("w.onnx", "CPU")(resize(view()[0], (224, 168))[None].astype("f4"))[
+    depth = core().compile_model("w.onnx", "CPU")(resize(view()[0], (266, 196))[None].astype("f4"))[
         "depth"
     ][0]
-    expected = Estimator(learned_once).estimate(view()[0], CAMERA).depth[2::5, 2::5]
+    expected = cv2.resize(
+        Estimator(learned_once).estimate(view()[0], CAMERA).depth, depth.shape[::-1]
+    )
     assert np.nanmedian(np.abs(depth / expected - 1)) < 0.04
 
 

@@ -157,7 +157,7 @@ def test_millimetres_never_wrap():
 
 
 def test_the_engine_agrees_with_torch_and_a_damaged_cache_is_rebuilt():
-    source, size = EncoderSource("dinov2-small"), (224, 168)
+    source, size = EncoderSource("dinov2-small"), (266, 196)
     engine = open_engine(source, size, ComputeSettings("cpu"))
     reference = Reference(source, size)
     assert 0 < reference.disagreement(engine) < TOLERANCES["int8"]

@@ -138,7 +138,7 @@ def full_disk(monkeypatch):
         (full_disk, "No space left"),
         (
             lambda patch: patch.setattr(
-                losses, "support", lambda logit, _: logit.sum() * torch.nan
+                losses, "support", lambda logit, *_: logit.sum() * torch.nan
             ),
             "diverged",
         ),

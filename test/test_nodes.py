@@ -27,7 +27,7 @@ from lifelong_depth_ros.inference.estimator import Estimator
 from lifelong_depth_ros.metrics import score_image
 from lifelong_depth_ros.nodes import demo
 from lifelong_depth_ros.nodes.client import Client
-from lifelong_depth_ros.nodes.conversions import interface, make, own
+from lifelong_depth_ros.nodes.conversions import interface, make, own, sendable_image
 from lifelong_depth_ros.nodes.launching import node_process, stay_on_this_machine
 from lifelong_depth_ros.nodes.running import ros
 from lifelong_depth_ros.sensors import messages
@@ -35,6 +35,7 @@ from lifelong_depth_ros.sensors.clouds import stamp_ns
 from lifelong_depth_ros.sensors.rectify import resize
 from lifelong_depth_ros.sources import simulation
 from lifelong_depth_ros.store.models import Store
+from lifelong_depth_ros.store.packs import export_pack, import_pack
 from lifelong_depth_ros.store.samples import SampleFolders, sample_files
 
 NAMESPACES = (f"/robot{number}" for number in itertools.count())
@@ -207,6 +208,37 @@ def test_1080p_arrives_and_the_resolution_may_change(learned, reliable):
                 send(stamp)
                 robot.wait(partial(robot.answer, stamp), "each frame", 10)
             assert float_image(robot.answer(stamp)[0]).shape == size[::-1]
+
+
+def test_two_cameras_share_one_store(learned):
+    with (
+        running(learned, depth_node={}) as front,
+        running(learned, depth_node={}, learner_node={}) as rear,
+    ):
+        assert (front.look()[2].name, rear.look("avenue")[2].name) == ("warehouse", "avenue")
+        rear.record("aisle")
+        rear.publish("/tf_static", simulation.mounting(make))
+        rear.keep_sending(lambda _: rear.look(), lambda: rear.status.samples, "a sample")
+        export_pack(Store(learned), "warehouse", Path("hall"))
+        import_pack(Store(learned), Path("hall"))
+        for robot in (front, rear):
+            robot.keep_sending(
+                lambda _, r=robot: r.look(),
+                lambda r=robot: r.received["depth/environment"][-1].version == 3,
+                "the new version",
+            )
+        depth = [float_image(robot.look()[0]) for robot in (front, rear)]
+        assert np.array_equal(*depth, equal_nan=True)
+
+
+def test_depth_is_sent_from_the_memory_it_is_computed_in(learned):
+    out = sendable_image(CAMERA.size), sendable_image(CAMERA.size)
+    estimator = Estimator(learned)
+    expected, found = (estimator.estimate(view()[0], CAMERA, out=o) for o in (None, out))
+    message = messages.image(make, head(make=make), found.depth, "32FC1")
+    assert np.shares_memory(np.frombuffer(message.data), out[0])
+    assert np.array_equal(float_image(message), expected.depth, equal_nan=True)
+    assert np.array_equal(out[1], expected.uncertainty, equal_nan=True)
 
 
 def test_a_compressed_camera_with_camera_info_sent_once(learned):

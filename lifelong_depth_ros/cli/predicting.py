@@ -57,7 +57,8 @@ def run_predict(options: Namespace) -> None:
                 warnings[estimate.warning] += 1
                 yield frame, estimate
 
-        (_write_bag if isinstance(source, BagSource) else _write_files)(results(), output)
+        write = _write_bag if isinstance(source, BagSource) else _write_files
+        write(prefetched(results()), output)
     print(f"Wrote {output}. Frames by head: {_heads(used)}.")
     for warning in filter(None, warnings):
         print(f"{warnings[warning]} of {used.total()}: {warning}")

@@ -44,11 +44,13 @@ def with_truth(item: Labelled) -> tuple[Frame, Array]:
 def evaluate(estimator: Estimator, source: Source, panels: int = 0) -> Evaluation:
     average, used, pictures = Average(), Counter[str](), list[str]()
     estimator.reset()
-    labelled = prefetched(skipping_bad(with_truth, source.labelled()))
-    for index, (frame, truth) in enumerate(
-        tqdm(labelled, "evaluating", len(source), disable=None, leave=False)
+    results = prefetched(
+        (frame, truth, estimator.estimate(frame.image, frame.camera))
+        for frame, truth in prefetched(skipping_bad(with_truth, source.labelled()))
+    )
+    for index, (frame, truth, estimate) in enumerate(
+        tqdm(results, "evaluating", len(source), disable=None, leave=False)
     ):
-        estimate = estimator.estimate(frame.image, frame.camera)
         assert estimate.uncertainty is not None
         average.add(score_image(estimate.depth, estimate.uncertainty, truth))
         used[estimate.environment or UNKNOWN] += 1

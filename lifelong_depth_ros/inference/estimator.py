@@ -11,7 +11,7 @@ from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.inference.engine import resolve_device
 from lifelong_depth_ros.inference.models import Models
 from lifelong_depth_ros.model.backbones import rays
-from lifelong_depth_ros.model.metres import to_metres
+from lifelong_depth_ros.model.metres import Buffers, to_metres
 from lifelong_depth_ros.model.routing import Switch, is_blank
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.limits import check_image_size
@@ -101,8 +101,10 @@ class Estimator:
         """Forgets which environment was in use, before a picture unrelated to the last."""
         self._switch = Switch()
 
-    def estimate(self, image: Array, camera: Camera, uncertainty: bool = True) -> Estimate:
-        """`image` is (height, width, 3) uint8 RGB."""
+    def estimate(
+        self, image: Array, camera: Camera, uncertainty: bool = True, out: Buffers | None = None
+    ) -> Estimate:
+        """`image` is (height, width, 3) uint8 RGB. Results reuse `out` where it fits them."""
         camera = _checked_camera(image, camera)
         self._size = camera.size
         models, name = self._models, self._environment
@@ -124,7 +126,7 @@ class Estimator:
         grid = rays(camera.resized(*models.input_size(name, camera.size)), models.backbone.cell)
         maps = engine.decode(environment, grid, uncertainty)
         depth, sigma = to_metres(
-            maps, environment.calibration, distance, camera.size, models.backbone.sharp_edges
+            maps, environment.calibration, distance, camera.size, models.backbone.sharp_edges, out
         )
         if (unseen := unseen_pixels(camera)) is not None:
             for layer in (depth, sigma):

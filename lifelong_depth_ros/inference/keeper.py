@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lifelong_depth_ros.errors import explain
 from lifelong_depth_ros.inference.estimator import Estimate, Estimator
+from lifelong_depth_ros.model.metres import Buffers
 from lifelong_depth_ros.sensors.frames import Frame
 from lifelong_depth_ros.settings import AUTO
 
@@ -50,7 +51,13 @@ class Keeper:
             self._tried.set()
             time.sleep(4 * WATCH_S if self.problem else WATCH_S)
 
-    def estimate(self, frame: Frame, environment: str = AUTO, uncertainty: bool = True) -> Estimate:
+    def estimate(
+        self,
+        frame: Frame,
+        environment: str = AUTO,
+        uncertainty: bool = True,
+        out: Buffers | None = None,
+    ) -> Estimate:
         """Any fault gives unknown depth and its cause."""
         self._tried.wait()
         estimator, (failed, cause, retry_at) = self._estimator, self._failure
@@ -59,7 +66,7 @@ class Keeper:
         if failed != environment or time.monotonic() >= retry_at:
             try:
                 estimator.environment = environment
-                return estimator.estimate(frame.image, frame.camera, uncertainty)
+                return estimator.estimate(frame.image, frame.camera, uncertainty, out)
             except Exception as error:  # a download or a build is too slow to retry at every frame
                 cause = explain(error)
                 self._failure = environment, cause, time.monotonic() + RETRY_S

@@ -13,6 +13,13 @@ TAPPED_BLOCKS = (5, 8, 10, 11)
 HEAD_WIDTH, MIXERS, UPSCALE = 96, 4, 4
 
 
+def _attention(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    if not torch.onnx.is_in_onnx_export():
+        return functional.scaled_dot_product_attention(query, key, value)
+    # OpenVINO fuses this form into one kernel; what the exporter makes of the above, only partly.
+    return (query @ key.transpose(2, 3) * (WIDTH / ATTENTION_HEADS) ** -0.5).softmax(-1) @ value
+
+
 class Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -24,9 +31,8 @@ class Block(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         batch, count, _ = tokens.shape
-        qkv = self.qkv(self.norm1(tokens)).reshape(batch, count, 3, ATTENTION_HEADS, -1)
-        query, key, value = qkv.permute(2, 0, 3, 1, 4).unbind(0)
-        attended = functional.scaled_dot_product_attention(query, key, value)
+        qkv = self.qkv(self.norm1(tokens)).reshape(batch, count, 3 * ATTENTION_HEADS, -1)
+        attended = _attention(*qkv.transpose(1, 2).split(ATTENTION_HEADS, 1))
         change = self.merge(attended.transpose(1, 2).reshape(batch, count, WIDTH))
         tokens = tokens + (change if self.scale1 is None else change * self.scale1)
         change = self.fc2(functional.gelu(self.fc1(self.norm2(tokens))))

@@ -15,6 +15,8 @@ SQUARE_3, SQUARE_5 = np.ones((3, 3), np.uint8), np.ones((5, 5), np.uint8)
 # Weights of the cues below that take the head's own error estimate as it is.
 UNCALIBRATED = np.array([0, 1, 0, 0, 0, 0], np.float32)
 
+Buffers = tuple[Array, Array]  # for depth and uncertainty, (height, width) float32 each
+
 
 @dataclass(frozen=True)
 class Maps:
@@ -43,16 +45,18 @@ def relative_sigma(layers: Array, calibration: Array) -> Array:
     return sigma.astype(np.float32, copy=False)
 
 
-def depth_at(maps: Maps, size: tuple[int, int], sharp_edges: bool) -> Array:
+def depth_at(
+    maps: Maps, size: tuple[int, int], sharp_edges: bool, out: Array | None = None
+) -> Array:
     """Metres, NaN where labels never reach."""
     if sharp_edges:
-        return _sharp_depth(maps, size)
+        return _sharp_depth(maps, size, out)
     depth = np.exp(maps.log_depth)
     depth[maps.support < MIN_SUPPORT_LOGIT] = np.nan
-    return cv2.resize(depth, size)
+    return cv2.resize(depth, size, out)
 
 
-def _sharp_depth(maps: Maps, size: tuple[int, int]) -> Array:
+def _sharp_depth(maps: Maps, size: tuple[int, int], out: Array | None) -> Array:
     """Across a depth edge, each pixel takes one side's depth, so none flies between the two."""
     height, width = maps.log_depth.shape
     factor = max(1, round((EDGE_WORK_PIXELS / (width * height)) ** 0.5))
@@ -70,7 +74,7 @@ def _sharp_depth(maps: Maps, size: tuple[int, int]) -> Array:
     side = np.where(nearness * nearness > far * near, near, far)
     depth = 1 / np.where((edge > 0) & (nearness > 0), side, nearness)
 
-    smooth = cv2.resize(depth, size)
+    smooth = cv2.resize(depth, size, out)
     stepped = cv2.resize(depth, size, interpolation=cv2.INTER_NEAREST_EXACT)
     around_edge = cv2.resize(cv2.dilate(edge, SQUARE_3), size, interpolation=cv2.INTER_NEAREST)
     cv2.copyTo(stepped, around_edge, smooth)
@@ -78,11 +82,17 @@ def _sharp_depth(maps: Maps, size: tuple[int, int]) -> Array:
 
 
 def to_metres(
-    maps: Maps, calibration: Array, distance: float, size: tuple[int, int], sharp_edges: bool
+    maps: Maps,
+    calibration: Array,
+    distance: float,
+    size: tuple[int, int],
+    sharp_edges: bool,
+    out: Buffers | None = None,
 ) -> tuple[Array, Array | None]:
     """Depth, and one standard deviation if the maps have the head's error estimate."""
-    depth = depth_at(maps, size, sharp_edges)
+    depth_out, sigma_out = (None, None) if out is None else out
+    depth = depth_at(maps, size, sharp_edges, depth_out)
     if maps.log_sigma is None:
         return depth, None
-    sigma = cv2.resize(relative_sigma(cues(maps, distance), calibration), size)
+    sigma = cv2.resize(relative_sigma(cues(maps, distance), calibration), size, sigma_out)
     return depth, np.multiply(sigma, depth, out=sigma)

@@ -42,7 +42,7 @@ def most_varied(keys: Array, count: int) -> list[int]:
 def is_blank(image: Array) -> bool:
     """Whether a frame is black, featureless or blinded."""
     stride = max(1, min(image.shape[:2]) // 24)
-    grey = image[::stride, ::stride].sum(-1, dtype=np.float32) / 3
+    grey = image[::stride, ::stride].astype(np.float32).sum(-1) / 3
     dark, light = np.count_nonzero(grey < 12) / grey.size, np.count_nonzero(grey > 245) / grey.size
     return bool(grey.std() < 3 or dark > 0.97 or light > 0.85)
 

@@ -9,7 +9,7 @@ import numpy as np
 from cv_bridge import CvBridge
 from sensor_msgs_py.point_cloud2 import read_points
 
-from lifelong_depth_ros.arrays import Message
+from lifelong_depth_ros.arrays import Array, Message
 from lifelong_depth_ros.sensors.rig import Decoders
 
 DECODERS = Decoders(CvBridge().imgmsg_to_cv2, read_points)
@@ -27,12 +27,27 @@ def own(name: str) -> Any:
     return interface(f"lifelong_depth_ros/{name}")
 
 
+def sendable_image(size: tuple[int, int]) -> Array:
+    """A float32 image whose memory `make` puts into a message without copying it."""
+    return np.ndarray(size[::-1], np.float32, array.array("B", bytes(4 * size[0] * size[1])))
+
+
+def _byte_array(data: Array) -> "array.array[int]":
+    """The uint8 `data` as the type that rclpy sends."""
+    owner: Any = data
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    if isinstance(owner, array.array) and owner.typecode == "B" and len(owner) == len(data):
+        return owner
+    copy = array.array("B")
+    copy.frombytes(data.data)
+    return copy
+
+
 def make(type_name: str, /, **fields: Any) -> Message:
-    for name, value in fields.items():
-        if isinstance(value, np.ndarray) and value.dtype == np.uint8:
-            # rclpy would copy anything but an array.array element by element.
-            fields[name] = array.array("B")
-            fields[name].frombytes(value.data)
-        elif isinstance(value, np.ndarray):
-            fields[name] = value.tolist()
-    return interface(type_name)(**fields)
+    data = fields.pop("data", None)
+    plain = {k: v.tolist() if isinstance(v, np.ndarray) else v for k, v in fields.items()}
+    message = interface(type_name)(**plain)
+    if data is not None:
+        message._data = _byte_array(data)  # the constructor and the setter would each copy it
+    return message

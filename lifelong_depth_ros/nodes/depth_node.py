@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import asdict
+from functools import lru_cache
 from typing import Any
 
 from lifelong_depth_ros import settings
@@ -13,7 +14,7 @@ from lifelong_depth_ros.errors import DepthError, explain
 from lifelong_depth_ros.inference import outputs
 from lifelong_depth_ros.inference.estimator import Estimate
 from lifelong_depth_ros.inference.keeper import Keeper
-from lifelong_depth_ros.nodes.conversions import DECODERS, interface, make
+from lifelong_depth_ros.nodes.conversions import DECODERS, interface, make, sendable_image
 from lifelong_depth_ros.nodes.inputs import IMAGE_TYPES, InfoInput, Input, info_topic, qos
 from lifelong_depth_ros.nodes.managed import Health, ManagedNode
 from lifelong_depth_ros.nodes.parameters import Parameters
@@ -48,6 +49,8 @@ class DepthNode(ManagedNode):
         self._arrived = threading.Condition()
         self._newest: Message = None
         self._publishing = threading.Lock()
+        # Publishing copies a message, so the next frame may overwrite its memory.
+        self._buffers = lru_cache(1)(lambda size: (sendable_image(size), sendable_image(size)))
         self._last: Estimate | None = None
         self._published_s: deque[float] = deque(maxlen=1000)
         self._dropped, self._age_s, self._busy_since = 0, 0.0, 0.0
@@ -92,8 +95,7 @@ class DepthNode(ManagedNode):
             self._busy_since = 0.0
 
     def _answer(self, message: Message) -> None:
-        listened = (topic for topic, out in self._outputs.items() if out.get_subscription_count())
-        wanted = {"depth/image", "depth/camera_info", "depth/environment", *listened}
+        wanted = {topic for topic, out in self._outputs.items() if out.get_subscription_count()}
         image = decode_image(message, DECODERS.convert_image)
         size = image.shape[1], image.shape[0]
         try:
@@ -107,7 +109,7 @@ class DepthNode(ManagedNode):
             results = outputs.estimate_messages(make, message.header, estimate, wanted)
         else:
             estimate = self._keeper.estimate(
-                frame, self._settings["environment"], bool(wanted & NEED_SIGMA)
+                frame, self._settings["environment"], bool(wanted & NEED_SIGMA), self._buffers(size)
             )
             cloud = self._settings["cloud_columns"], self._settings["camera_axes"]
             results = outputs.output_messages(make, frame, estimate, wanted, *cloud)

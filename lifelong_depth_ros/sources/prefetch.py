@@ -1,4 +1,4 @@
-"""Reading and decoding on a second thread while the network runs."""
+"""One stage of a pipeline on a thread of its own: reading, the network and writing overlap."""
 
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -23,7 +23,7 @@ BATCH = 16
 CACHED_PIXELS = 90e6  # about 1.4 GB of features
 MAX_SAMPLES = 4000
 BORROWED_SAMPLES = 100
-RATE = 3e-3
+RATE, REVISIT_RATE = 3e-3, 1.5e-3
 CONSISTENCY = 0.1
 
 
@@ -56,9 +56,11 @@ class HeadOnly(Strategy):
         # New views are repeated until they make up about a third of an epoch.
         repeats = max(1, round((~is_new).sum() / (2 * is_new.sum())))
         self._epoch = np.repeat(np.arange(len(is_new)), np.where(is_new, repeats, 1))
-        usual = 40 + count // 2 if plan.start else 120 + count * 5 // 8
+        is_quick = plan.start and not self._cache.variety.dropout
+        usual = 40 + count // 2 if is_quick else 120 + count * 5 // 8
         self.steps = usual if plan.trains_encoder else plan.settings.steps or usual
-        self.optimiser = Muon(head.parameters(), RATE)
+        is_revisit = plan.current and plan.start is plan.current
+        self.optimiser = Muon(head.parameters(), REVISIT_RATE if is_revisit else RATE)
 
     def batches(self, first_step: int) -> Iterator[dict[str, Tensor]]:
         seed = self._plan.settings.seed

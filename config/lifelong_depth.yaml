@@ -48,7 +48,7 @@
     # The encoder of a new store. auto: the store's own, else dinov2-small. (auto, dinov2-small,
     # resnet34)
     backbone: "auto"
-    # A new environment's starting head: a name, none, or auto for the nearest familiar.
+    # A new environment's starting head: a name, none, or auto for the nearest.
     start_from: "auto"
     # The resolution at which the environment is learned and run. auto: as before, or default.
     # (auto, faster, default, finer)

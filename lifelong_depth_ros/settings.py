@@ -146,7 +146,7 @@ class LearnSettings(Settings):
         (AUTO, "dinov2-small", "resnet34"),
     )
     start_from: str = setting(
-        AUTO, "A new environment's starting head: a name, none, or auto for the nearest familiar."
+        AUTO, "A new environment's starting head: a name, none, or auto for the nearest."
     )
     quality: str = setting(
         AUTO,

@@ -127,10 +127,14 @@ def test_changes_to_the_store_are_taken_up(learned):
     assert estimator.refresh() and estimator.environments == ["indoor", "warehouse"]
 
 
-def test_edges_have_no_flying_pixels_and_slopes_have_no_steps():
-    edge = np.tile(np.log(np.r_[[2.0] * 30, 2.5, 3.5, 5, [6.0] * 31]), (48, 1)).astype("f4")
+@pytest.mark.parametrize("blur", [[3.5], [2.5, 3.5, 5], [2.1, 2.6, 4.5, 5.7]])
+def test_edges_have_no_flying_pixels(blur):
+    edge = np.tile(np.log(np.r_[[2.0] * 30, blur, [6.0] * 30]), (48, 1)).astype("f4")
     depth = depth_at(Maps(edge, None, np.ones_like(edge)), (640, 480), True)
     assert not np.any((depth > 2.6) & (depth < 4.9))
+
+
+def test_slopes_have_no_steps():
     ground = np.tile(-np.log(np.linspace(0.02, 0.5, 48, dtype="f4"))[:, None], 64)
     depth = depth_at(Maps(ground, None, np.ones_like(ground)), (640, 480), True)
     assert np.abs(np.diff(np.log(depth[40:]), axis=0)).max() < 0.03

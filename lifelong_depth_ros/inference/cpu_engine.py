@@ -22,7 +22,7 @@ from lifelong_depth_ros.store.environments import Environment
 from lifelong_depth_ros.store.files import locked
 
 # Raise this when a change to the networks or to quantisation outdates cached engines.
-RECIPE = 4
+RECIPE = 5
 ENGINES_KEPT = 24
 
 

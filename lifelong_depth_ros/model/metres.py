@@ -8,10 +8,11 @@ import numpy as np
 from lifelong_depth_ros.arrays import Array
 
 MIN_SUPPORT_LOGIT = -2.0
-EDGE_RATIO, EDGE_SHARE = 1.3, 0.55
+# From where a change of depth begins to count as an edge, to where it surely is one.
+EDGE_RATIOS, EDGE_SHARES = (1.15, 1.3), (0.5, 0.65)
 EDGE_WORK_PIXELS = 30_000
 MIN_RELATIVE_SIGMA, MAX_RELATIVE_SIGMA = 0.005, 3.0
-SQUARE_3, SQUARE_5 = np.ones((3, 3), np.uint8), np.ones((5, 5), np.uint8)
+SQUARE_5, SQUARE_11 = np.ones((5, 5), np.uint8), np.ones((11, 11), np.uint8)
 # Weights of the cues below that take the head's own error estimate as it is.
 UNCALIBRATED = np.array([0, 1, 0, 0, 0, 0], np.float32)
 
@@ -56,28 +57,44 @@ def depth_at(
     return cv2.resize(depth, size, out)
 
 
+def _edges(log_depth: Array) -> tuple[Array, Array, Array]:
+    """How surely each cell is on a depth edge, from 0 to 1, and the inverse depth of both sides."""
+    margin = len(SQUARE_11) // 2
+    padded = np.exp(-np.pad(log_depth, margin, "reflect", reflect_type="odd"))
+    far, near, farthest, nearest = (
+        extreme(padded, square)[margin:-margin, margin:-margin]
+        for square in (SQUARE_5, SQUARE_11)
+        for extreme in (cv2.erode, cv2.dilate)
+    )
+    # A plane is a steady slope in inverse depth; an edge has most of its change in one place.
+    share = (near - far) / (nearest - farthest + 1e-9)
+    edge = _ramp(share, *EDGE_SHARES) * _ramp(near / far, *EDGE_RATIOS)
+    return cv2.blur(edge, (3, 3)), far, near
+
+
+def _ramp(values: Array, low: float, high: float) -> Array:
+    return ((values - low) / (high - low)).clip(0, 1)
+
+
 def _sharp_depth(maps: Maps, size: tuple[int, int], out: Array | None) -> Array:
     """Across a depth edge, each pixel takes one side's depth, so none flies between the two."""
     height, width = maps.log_depth.shape
     factor = max(1, round((EDGE_WORK_PIXELS / (width * height)) ** 0.5))
-    work_size = width * factor, height * factor
     nearness = np.exp(-maps.log_depth)
-    far, near = cv2.erode(nearness, SQUARE_3), cv2.dilate(nearness, SQUARE_3)
-    farthest, nearest = cv2.erode(far, SQUARE_5), cv2.dilate(near, SQUARE_5)
-    # A plane is a steady slope in inverse depth; an edge has most of its change in one place.
-    is_edge = (near > far * EDGE_RATIO) & (near - far > EDGE_SHARE * (nearest - farthest))
-    far, near = cv2.erode(far, SQUARE_3), cv2.dilate(near, SQUARE_3)
     nearness[maps.support < MIN_SUPPORT_LOGIT] = np.nan
-
-    nearness, far, near = (cv2.resize(layer, work_size) for layer in (nearness, far, near))
-    edge = cv2.resize(is_edge * np.uint8(255), work_size)
-    side = np.where(nearness * nearness > far * near, near, far)
-    depth = 1 / np.where((edge > 0) & (nearness > 0), side, nearness)
+    nearness, edge, far, near = (
+        cv2.resize(layer, (width * factor, height * factor))
+        for layer in (nearness, *_edges(maps.log_depth))
+    )
+    # A plane's cell lies midway between its neighbours, so steepening leaves it where it is.
+    middle = (far + near) / 2
+    steepened = middle + (nearness - middle) / (1.001 - edge)
+    depth = 1 / np.minimum(np.maximum(steepened, far), near)
 
     smooth = cv2.resize(depth, size, out)
     stepped = cv2.resize(depth, size, interpolation=cv2.INTER_NEAREST_EXACT)
-    around_edge = cv2.resize(cv2.dilate(edge, SQUARE_3), size, interpolation=cv2.INTER_NEAREST)
-    cv2.copyTo(stepped, around_edge, smooth)
+    on_edge = cv2.resize((edge > 0.5).view(np.uint8), size, interpolation=cv2.INTER_NEAREST)
+    cv2.copyTo(stepped, on_edge, smooth)
     return smooth
 
 

@@ -96,6 +96,20 @@ def _at_input_size(output: Tensor) -> Tensor:
     return resized[:, 0]
 
 
+class ToOneChannel(nn.Conv2d):
+    def __init__(self) -> None:
+        super().__init__(FUSED, 1, 5, padding=2)
+
+    def forward(self, grid: Tensor) -> Tensor:
+        if not torch.onnx.is_in_onnx_export():
+            return super().forward(grid)
+        # Vector units take as long for one channel as for five, so each kernel row gets its own.
+        rows = functional.conv2d(grid, self.weight.transpose(0, 2), padding=2)
+        shifted = [rows[:, row : row + 1, row : row + grid.shape[2]] for row in range(5)]
+        assert self.bias is not None
+        return sum(shifted, self.bias)
+
+
 class PaperHead(Head):
     """The paper's head. Buffers, not parameters, make it follow the lens and leave out the sky."""
 
@@ -106,7 +120,7 @@ class PaperHead(Head):
     def __init__(self) -> None:
         super().__init__()
         self.depth, self.uncertainty = (
-            convolve_5x5(FUSED, FUSED).append(nn.Conv2d(FUSED, 1, 5, padding=2)) for _ in range(2)
+            convolve_5x5(FUSED, FUSED).append(ToOneChannel()) for _ in range(2)
         )
         self.register_buffer("log_focal", torch.zeros(1))
         self.register_buffer("follows_focal", torch.zeros(1))

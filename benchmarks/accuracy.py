@@ -73,8 +73,10 @@ def one_row(_: int, sample: Sample) -> Sample:
 
 
 def main(data: Path, work: Path) -> None:
-    def score(what: str, store: Path, name: str, test: str | list[Labelled]) -> None:
-        estimator = Estimator(store, name)
+    def score(
+        what: str, store: Path, name: str, test: str | list[Labelled], **options: str
+    ) -> None:
+        estimator = Estimator(store, name, **options)
         if isinstance(test, str):
             with open_source(data / f"{test}_test") as source:
                 found = evaluate(estimator, source)
@@ -102,6 +104,12 @@ def main(data: Path, work: Path) -> None:
         score(f"{place}, auto", store, "auto", place)
         test = stage(scratch, f"{place}_test", [data / f"{place}_test"], {})
         score(f"{place}, narrower lens", store, place, changed(test, narrower))
+
+    paper = ("--backbone", "resnet34", "--steps", 120, "--store", work / "paper")
+    command("learn", "homes", data / "homes_train", *paper)
+    for precision in ("auto", "full"):
+        what = f"homes, the paper's network briefly trained, precision {precision}"
+        score(what, work / "paper", "homes", "homes", precision=precision)
 
     office = stage(scratch, "office", [data / "office_train"], {})
     score("office, from its first ten seconds", learned("brief", office[:100]), "brief", "office")

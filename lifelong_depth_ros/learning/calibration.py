@@ -6,12 +6,15 @@ import numpy as np
 
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.learning.trials import Trial, Tried
-from lifelong_depth_ros.model.metres import cues, relative_sigma
+from lifelong_depth_ros.model.metres import DISTANCE_OFFSET, cues, relative_sigma
 
 # What the cues' weights are pulled towards, and the least they may be: a few stretches of one
 # drive cannot disprove that errors grow where labels are rare and in unfamiliar scenes.
 PRIOR = np.array([0, 0.6, 0.1, 0.1, 0.8, 0.5])
 FLOOR = np.array([-np.inf, 0, 0, -np.inf, 0.5, 0.4])
+# Held-out views this near the learned ones hide how fast errors grow farther away. Without the
+# ground to fall back on, that is fast.
+NEAR_DISTANCE, UNGROUNDED_FLOOR = 0.2, 0.9
 PULL = np.array([0, 1, 1, 1, 1, 1]) * 0.02
 # A little above a normal distribution's 68% and 95%, since held-out frames share their day and
 # light with the training frames.
@@ -42,7 +45,8 @@ def inherited(tried: Tried, start: Tried) -> Array:
     return calibration
 
 
-def fitted(tried: Tried) -> Array:
+def fitted(tried: Tried, level: bool) -> Array:
+    """`level` is whether the camera keeps its height and angle above the ground."""
     layers, errors = [], []
     for trial in tried.trials:
         depth = tried.bench.answers(tried.environment, trial)[0]
@@ -53,14 +57,16 @@ def fitted(tried: Tried) -> Array:
     if not len(error):
         return tried.environment.calibration
 
-    weights = PRIOR.copy()
+    weights, floor = PRIOR.copy(), FLOOR.copy()
+    if not level and np.median(signs[:, -1]) < math.log(NEAR_DISTANCE + DISTANCE_OFFSET):
+        floor[-1] = UNGROUNDED_FLOOR
     # Fisher scoring of a Laplace likelihood whose log scale is linear in the cues.
     information = signs.T @ signs / len(error) + np.diag(PULL)
     for _ in range(12):
         weights[0] += np.log(np.mean(error * np.exp(-signs @ weights)))
         surprise = error * np.exp(-signs @ weights) - 1
         gradient = signs.T @ surprise / len(error) - PULL * (weights - PRIOR)
-        weights = np.maximum(weights + 0.7 * np.linalg.solve(information, gradient), FLOOR)
+        weights = np.maximum(weights + 0.7 * np.linalg.solve(information, gradient), floor)
     in_sigmas = error * np.exp(-signs @ weights)
     widths = [
         np.quantile(in_sigmas, share) / sigmas for sigmas, share in COVERAGE_AT_SIGMAS.items()

@@ -8,7 +8,7 @@ import numpy as np
 from lifelong_depth_ros.arrays import Array, Tensors
 from lifelong_depth_ros.learning import acceptance
 from lifelong_depth_ros.learning.calibration import fitted, inherited
-from lifelong_depth_ros.learning.plan import Known, Plan
+from lifelong_depth_ros.learning.plan import Known, Plan, Profile
 from lifelong_depth_ros.learning.progress import evenly
 from lifelong_depth_ros.learning.trials import Bench, Trial, Tried
 from lifelong_depth_ros.metrics import Scores
@@ -62,9 +62,8 @@ def _as_it_was(plan: Plan, known: Known, samples: Sequence[SampleSource]) -> Tri
     return _try(plan.bench(known.record.encoder), known.environment, samples, known.record.pixels)
 
 
-def _finish(tried: Tried, calibration: Array | None, encoder: str, pixels: int) -> Candidate:
+def _finish(tried: Tried, calibration: Array, encoder: str, pixels: int) -> Candidate:
     """The held-out views get no keys: they would pass for learned, with too narrow error bars."""
-    calibration = fitted(tried) if calibration is None else calibration
     environment = replace(tried.environment, calibration=calibration)
     return Candidate(environment, encoder, pixels, tried.bench.scores(environment, tried.trials))
 
@@ -134,9 +133,14 @@ def examine(plan: Plan, trained: Trained, enforced: bool) -> Verdict:
         elif worse:
             fault = fault or f"It is no better than the {rival.name!r} head in use ({change})."
 
-    calibration = inherited(best, start) if start and plan.profile.one_line else None
-    own = _finish(replace(best, trials=best.trials + old_trials), calibration, encoder, pixels)
-    verdict = Verdict({plan.name: own}, fault, remark)
+    every_visit = replace(best, trials=best.trials + old_trials)
+    if start and plan.profile.one_line:
+        calibration = inherited(best, start)
+    else:
+        calibration = fitted(every_visit, plan.profile.level)
+    verdict = Verdict(
+        {plan.name: _finish(every_visit, calibration, encoder, pixels)}, fault, remark
+    )
     for other, head in () if keeps_start else zip(plan.others, trained.other_heads, strict=True):
         verdict.candidates[other.name] = candidate = _renew(trained, other, head)
         verdict.fault = verdict.fault or acceptance.forgetting_fault(
@@ -149,7 +153,8 @@ def _renew(trained: Trained, other: Known, head: Tensors) -> Candidate:
     """A new encoder outdates an environment's keys and calibration."""
     bench, pixels = trained.bench, other.record.pixels
     environment = _with_keys(head, bench.keys(evenly(other.replay, MAX_KEYS), pixels))
-    return _finish(_try(bench, environment, other.held_out, pixels), None, trained.encoder, pixels)
+    tried = _try(bench, environment, other.held_out, pixels)
+    return _finish(tried, fitted(tried, Profile.of(other.replay).level), trained.encoder, pixels)
 
 
 def _kept(plan: Plan, trained: Trained, start: Known, tried: Tried) -> tuple[Tried, list[Trial]]:

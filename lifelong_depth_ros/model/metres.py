@@ -11,6 +11,7 @@ MIN_SUPPORT_LOGIT = -2.0
 # From where a change of depth begins to count as an edge, to where it surely is one.
 EDGE_RATIOS, EDGE_SHARES = (1.15, 1.3), (0.5, 0.65)
 EDGE_WORK_PIXELS = 30_000
+DISTANCE_OFFSET = 0.1
 MIN_RELATIVE_SIGMA, MAX_RELATIVE_SIGMA = 0.005, 3.0
 SQUARE_5, SQUARE_11 = np.ones((5, 5), np.uint8), np.ones((11, 11), np.uint8)
 # Weights of the cues below that take the head's own error estimate as it is.
@@ -36,7 +37,7 @@ def cues(maps: Maps, distance: float) -> Array:
     layers[2] = np.log(contrast + 0.1)
     layers[3] = np.abs(maps.log_depth - maps.log_depth.mean())
     layers[4] = 1 / (1 + np.exp(maps.support.clip(-20, 20)))
-    layers[5] = np.log(distance + 0.1)
+    layers[5] = np.log(distance + DISTANCE_OFFSET)
     return layers
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -21,9 +22,21 @@ POINTS = 1024
 GPU_SHARE = 0.6  # of the cap, beyond which the cache stays in host memory
 
 
+@contextmanager
+def _cores_to_the_engine() -> Iterator[None]:
+    """After each small copy, torch's other threads would spin on them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 class FeatureCache:
     """Columns with a row for each view: features, rays, points, log_depth, reached and upright."""
 
+    @_cores_to_the_engine()
     def __init__(
         self,
         plan: Plan,

@@ -1,5 +1,6 @@
 """An optimiser that takes the light head to its best in about a third of Adam's steps."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -23,14 +24,18 @@ def orthogonalised(matrix: Tensor) -> Tensor:
     return matrix
 
 
-class Muon(torch.optim.Optimizer):
-    """Orthogonalised momentum for the hidden matrices, and Adam for the rest."""
+class Muon:
+    """Orthogonalised momentum for the hidden matrices, and Adam for the rest.
+
+    It is not a torch Optimizer, since making one imports torch's compiler, which takes seconds.
+    """
 
     def __init__(self, parameters: Iterable[Tensor], rate: float) -> None:
-        super().__init__(parameters, {"lr": rate})
+        self.param_groups: list[dict[str, Any]] = [{"params": list(parameters), "lr": rate}]
+        self.state: defaultdict[Tensor, dict[str, Tensor]] = defaultdict(dict)
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> Any:
+    def step(self) -> None:
         for group in self.param_groups:
             for parameter in group["params"]:
                 parameter.mul_(1 - group["lr"] * WEIGHT_DECAY)

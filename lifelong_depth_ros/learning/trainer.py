@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.learning import team
+from lifelong_depth_ros.learning.muon import Muon
 from lifelong_depth_ros.learning.progress import Report
 from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.files import write_atomically
@@ -22,7 +23,7 @@ CHECKPOINT_EVERY_S = 60.0
 
 class Strategy:
     network: nn.Module  # all that changes in training
-    optimiser: torch.optim.Optimizer
+    optimiser: "torch.optim.Optimizer | Muon"
     steps: int
     max_gradient_norm = 0.0
 
@@ -71,10 +72,9 @@ def train(strategy: Strategy, deadline: float, checkpoint: Path, report: Report)
         if done >= 1:
             break
         report("training", done)
-        # Resuming has replaced the optimiser's groups.
-        for group, peak in zip(strategy.optimiser.param_groups, peaks, strict=True):
+        for group, peak in zip(groups, peaks, strict=True):
             group["lr"] = peak * strategy.rate(step, done)
-        strategy.optimiser.zero_grad()
+        strategy.network.zero_grad()
         total = 0.0
         for loss in strategy.losses(batch):
             loss.backward()
@@ -90,14 +90,17 @@ def train(strategy: Strategy, deadline: float, checkpoint: Path, report: Report)
             nn.utils.clip_grad_norm_(parameters, strategy.max_gradient_norm)
         strategy.optimiser.step()
         if time.monotonic() - saved > CHECKPOINT_EVERY_S and team.rank() == 0:
-            _save(strategy, checkpoint, step + 1, elapsed_s)
+            _save(strategy, parameters, checkpoint, step + 1, elapsed_s)
             saved = time.monotonic()
     report("training", 1.0)
 
 
-def _save(strategy: Strategy, path: Path, step: int, spent_s: float) -> None:
+def _save(
+    strategy: Strategy, parameters: list[Tensor], path: Path, step: int, spent_s: float
+) -> None:
     content = {f"network.{name}": item for name, item in strategy.network.state_dict().items()}
-    for index, state in strategy.optimiser.state_dict()["state"].items():
+    for index, parameter in enumerate(parameters):
+        state = strategy.optimiser.state[parameter]
         content |= {f"optimiser.{index}.{name}": item for name, item in state.items()}
     arrays = {name: item.detach().cpu().numpy() for name, item in content.items()}
     write_atomically(path, tensors.encode(arrays, step=step, spent_s=spent_s))
@@ -112,12 +115,10 @@ def _resume(strategy: Strategy, parameters: list[Tensor], path: Path) -> tuple[i
     content, description = saved
     network = tensors.section(content, "network.")
     strategy.network.load_state_dict({name: torch.tensor(item) for name, item in network.items()})
-    optimiser = strategy.optimiser.state_dict()
     for key, item in tensors.section(content, "optimiser.").items():
         index, name = key.split(".")
         value, parameter = torch.tensor(item), parameters[int(index)]
         if value.shape == parameter.shape:  # fused Adam needs the parameter's memory layout
             value = torch.empty_like(parameter).copy_(value)
-        optimiser["state"].setdefault(int(index), {})[name] = value
-    strategy.optimiser.load_state_dict(optimiser)
+        strategy.optimiser.state[parameter][name] = value.to(parameter.device)
     return description["step"], description["spent_s"]

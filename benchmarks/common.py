@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-TURNS = 8
+TURN_S = 0.3
 
 
 def side_by_side(
@@ -16,11 +16,11 @@ def side_by_side(
 ) -> dict[str, float]:
     """Median milliseconds. The candidates take turns, so a busy moment costs them all alike."""
     times: dict[str, list[float]] = {name: [] for name in candidates}
-    for _ in range(TURNS):
+    for _ in range(round(seconds / TURN_S)):
         for name, work in candidates.items():
             time.sleep(0.05)  # the last one's threads stop spinning
             work()
-            end = time.perf_counter() + seconds / TURNS
+            end = time.perf_counter() + TURN_S
             while (start := time.perf_counter()) < end:
                 work()
                 times[name].append(time.perf_counter() - start)

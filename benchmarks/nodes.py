@@ -111,7 +111,8 @@ def _depth_node(data: Path, work: Path, device: str) -> None:
                         "node": lambda c=client, s=send: c.ask(s),
                         "estimator": lambda f=frame: estimator.estimate(f.image, f.camera),
                         "transport": lambda c=echo_client, s=send_echo: c.ask(s),
-                    }
+                    },
+                    seconds=9,
                 )
         overhead = times["node"] - times["estimator"] - times["transport"]
         parts = ", ".join(f"{name} {value:.1f}" for name, value in times.items())

@@ -1,7 +1,7 @@
 """The frozen encoder's features of several views of each sample, computed once."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -18,7 +18,7 @@ from lifelong_depth_ros.model.backbones import rays
 from lifelong_depth_ros.model.dinov2 import UPSCALE
 from lifelong_depth_ros.sensors.frames import SampleSource
 
-POINTS = 1024
+POINTS, CHUNK = 1024, 16
 GPU_SHARE = 0.6  # of the cap, beyond which the cache stays in host memory
 
 
@@ -103,6 +103,11 @@ class FeatureCache:
                 )
         for name, item in row.items():
             self.columns[name][len(self.owners)] = item
+
+    def add_column(self, name: str, compute: Callable[[dict[str, Tensor]], Tensor]) -> None:
+        count, device = len(self.owners), self.columns["features"].device
+        parts = np.array_split(np.arange(count), -(-count // CHUNK))
+        self.columns[name] = torch.cat([compute(self.rows(part)).to(device) for part in parts])
 
     def rows(self, indices: Array) -> dict[str, Tensor]:
         chosen = torch.as_tensor(indices, device=self.columns["features"].device)

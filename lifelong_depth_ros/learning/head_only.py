@@ -1,6 +1,5 @@
 """The default strategy: only the environment's light head trains, on cached features."""
 
-import copy
 import time
 from collections.abc import Iterator
 
@@ -33,7 +32,6 @@ class HeadOnly(Strategy):
     def __init__(self, plan: Plan, head: Head, deadline: float, report: Report) -> None:
         self._plan, self._device = plan, plan.compute.device
         self.network = head.to(self._device)
-        self._teacher = copy.deepcopy(head) if plan.start else None
         new = evenly(plan.train, MAX_SAMPLES)
         if plan.current:
             replayed = plan.current.replay
@@ -49,6 +47,8 @@ class HeadOnly(Strategy):
         self._cache = FeatureCache(plan, new + replayed, views, halfway, report)
         self.keys = self._cache.keys[: len(new)] if len(new) == len(plan.train) else None
 
+        if plan.start:
+            self._cache.add_column("teacher", self._first_answers)
         if isinstance(head, LightHead):
             head.train().dropout = self._cache.variety.dropout
 
@@ -69,16 +69,20 @@ class HeadOnly(Strategy):
             random = np.random.default_rng([seed, step, team.rank()])
             yield self._cache.variety.varied(self._cache.rows(chosen), random)
 
-    def _maps(
-        self, head: torch.nn.Module, batch: dict[str, Tensor]
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    @torch.no_grad()
+    def _first_answers(self, batch: dict[str, Tensor]) -> Tensor:
+        """The starting head's maps. Depth is without the lens, so that views can be spliced."""
+        log_depth, *others = self._maps(batch)
+        return torch.stack([log_depth - batch["rays"][:, 2, :1, :1], *others], 1).half()
+
+    def _maps(self, batch: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         with half_precision(self._device):
             features = batch["features"] if has_bf16(self._device) else batch["features"].float()
-            maps: tuple[Tensor, Tensor, Tensor] = head(features, batch["rays"])
+            maps: tuple[Tensor, Tensor, Tensor] = self.network(features, batch["rays"])
         return maps
 
     def losses(self, batch: dict[str, Tensor]) -> Iterator[Tensor]:
-        log_depth, log_sigma, support = self._maps(self.network, batch)
+        log_depth, log_sigma, support = self._maps(batch)
         both = torch.stack([log_depth, log_sigma], 1)
         at_labels = functional.grid_sample(
             both, batch["points"], padding_mode="border", align_corners=False
@@ -88,9 +92,8 @@ class HeadOnly(Strategy):
         reached = batch["reached"].float()
         # A rolled view lacks labels where the sensor never looked, which says nothing.
         telling = torch.where(batch["upright"], 1.0, reached)
-        if self._teacher is not None:
-            with torch.no_grad():
-                old_depth, old_sigma, old_support = self._maps(self._teacher, batch)
+        if "teacher" in batch:
+            old_depth, old_sigma, old_support = batch["teacher"].float().unbind(1)
             # Where no label reaches, the teacher alone keeps the head from inventing depth.
             trust = CONSISTENCY * old_support.sigmoid()
             loss = loss + losses.shape_consistency(log_depth, old_depth, trust)

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
@@ -189,22 +190,23 @@ def make_plan(
 
 
 def _find_nearest(plan: Plan) -> None:
-    keys, distances = {}, {}
+    @cache
+    def trials(name: str) -> list[Trial]:
+        record = plan.records[name]
+        heads, probes = [Environment.read(plan.store, record)], evenly(plan.train, PROBES)
+        return plan.bench(record.encoder).trials(heads, probes, record.pixels)[0]
+
+    first_of_group: dict[tuple[str, int], str] = {}  # one head's trials give the keys for all
+    distances = {}
     for name, record in plan.records.items():
-        bench, group = plan.bench(record.encoder), (record.encoder, record.pixels)
-        if group not in keys:
-            keys[group] = bench.keys(evenly(plan.train, PROBES), record.pixels)
-        environment = Environment.read(plan.store, record)
-        distances[name] = float(
-            np.median([bench.distance(environment, key) for key in keys[group]])
-        )
+        probed = trials(first_of_group.setdefault((record.encoder, record.pixels), name))
+        bench, environment = plan.bench(record.encoder), Environment.read(plan.store, record)
+        distances[name] = float(np.median([bench.distance(environment, t.key) for t in probed]))
     if not distances:
         return
     name = min(distances, key=distances.__getitem__)
-    record = plan.records[name]
-    plan.nearest = Known.read(plan.store, name, record)
-    heads, probes = [plan.nearest.environment], evenly(plan.train, PROBES)
-    plan.nearest_trials = plan.bench(record.encoder).trials(heads, probes, record.pixels)[0]
+    plan.nearest = Known.read(plan.store, name, plan.records[name])
+    plan.nearest_trials = trials(name)
     errors = [np.log(t.truth) - t.at_labels(t.maps.log_depth) for t in plan.nearest_trials]
     shape = np.mean([np.mean(np.abs(e - np.median(e)) < math.log(1.25)) for e in errors])
     if distances[name] < 1 and shape > MIN_SHAPE_DELTA1:

@@ -81,6 +81,8 @@ def spliced(batch: Batch, borrowed: Tensor) -> Batch:
     column = ((batch["points"][:, 0, :, 0] + 1) / 2 * columns).long().clamp(0, columns - 1)
     counted = [~borrowed.gather(1, column), borrowed.gather(1, column.roll(1, 0))]
     cells = borrowed.repeat_interleave(UPSCALE, 1)[:, None]
+    if "teacher" in batch:
+        batch = batch | {"teacher": mixed(batch["teacher"], cells[:, None])}
     return batch | {
         "features": mixed(grid, borrowed[:, None, :, None]).flatten(1, 2),
         "rays": rays,

@@ -116,12 +116,14 @@ def main(data: Path, work: Path) -> None:
     score(
         "office, from one row of labels", learned("row", changed(office, one_row)), "row", "office"
     )
-    score(
-        "office, learned through the narrower lens",
-        learned("narrow", changed(office, narrower)),
-        "narrow",
-        "office",
-    )
+    for place in PLACES[1:]:
+        train, test = (
+            changed(stage(scratch, bag, [data / bag], {}), narrower)
+            for bag in (f"{place}_train", f"{place}_test")
+        )
+        name = f"narrow_{place}"
+        score(f"{place}, learned through the narrower lens", learned(name, train), name, test)
+        score(f"{place}, the same head with the wider lens", work / name, name, place)
     for place in PLACES:
         samples = stage(scratch, place, [data / f"{place}_train"], {})[:160]
         faults = {

@@ -174,6 +174,12 @@ def test_the_engine_agrees_with_torch_and_a_damaged_cache_is_rebuilt():
     assert not any("telemetry" in name for name in sys.modules if name.startswith("openvino"))
 
 
+def test_full_precision_survives_the_cache():
+    source, size = EncoderSource("dinov2-small"), (56, 42)
+    engine = open_engine(source, size, ComputeSettings("cpu", precision="full"))
+    assert Reference(source, size).disagreement(engine) < TOLERANCES["full"]
+
+
 def test_wrong_arguments_name_the_cause(estimator):
     with pytest.raises(DepthError, match="uint8 RGB"):
         estimator.estimate(np.zeros((240, 320, 3)), CAMERA)

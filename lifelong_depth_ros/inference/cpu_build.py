@@ -1,5 +1,6 @@
 """Builds the fastest CPU engine that agrees with plain torch. Run as a process by cpu_engine."""
 
+import contextlib
 import json
 import platform
 import sys
@@ -16,7 +17,7 @@ from lifelong_depth_ros.inference.onnx_graphs import to_onnx
 from lifelong_depth_ros.inference.quantise import quantise
 from lifelong_depth_ros.inference.ranges import PRETRAINED_RANGES, RANGES_PREFIX
 from lifelong_depth_ros.inference.reference import TOLERANCES, Reference
-from lifelong_depth_ros.inference.runtime import OPTIONS, core, ov
+from lifelong_depth_ros.inference.runtime import FLOATS, OPTIONS, core, ov
 from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE
 from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.store import tensors
@@ -47,9 +48,11 @@ def activation_ranges(source: EncoderSource) -> Tensors:
 
 def compile_graph(graph: Any, full: bool) -> Any:
     """Left to itself, OpenVINO takes bf16 or fp16 where the processor has them."""
-    return core().compile_model(
-        graph, "CPU", OPTIONS | ({"INFERENCE_PRECISION_HINT": "f32"} if full else {})
-    )
+    if not full:
+        # It cannot compile bf16 where that is announced but switched off.
+        with contextlib.suppress(RuntimeError):
+            return core().compile_model(graph, "CPU", OPTIONS)
+    return core().compile_model(graph, "CPU", OPTIONS | {FLOATS: "f32"})
 
 
 def build(source: EncoderSource, size: tuple[int, int], lowest: str, path: Path) -> None:
@@ -76,16 +79,21 @@ def build(source: EncoderSource, size: tuple[int, int], lowest: str, path: Path)
             False: compile_graph(depth_only, exact_head),
             True: compile_graph(head, exact_head),
         }
-        floats = encoder.get_property("INFERENCE_PRECISION_HINT").get_type_name()
+        floats = _floats(encoder)
         name = f"OpenVINO, int8 and {floats}" if precision == "int8" else f"OpenVINO, {floats}"
         disagreement = reference.disagreement(CompiledGraphs(encoder, heads, name, 0.0))
         if disagreement <= TOLERANCES[precision]:
             compiled = {"encoder": encoder, "depth_only": heads[False], "with_sigma": heads[True]}
             blobs = {part: _blob(model) for part, model in compiled.items()}
             description = {"name": name, "disagreement": disagreement, "checksum": checksum(blobs)}
-            write_atomically(path, tensors.encode(blobs, **description))
+            types = {part: _floats(model) for part, model in compiled.items()}
+            write_atomically(path, tensors.encode(blobs, **description, floats=types))
             return
     raise DepthError("OpenVINO's results disagree with torch's. Reinstall or upgrade openvino.")
+
+
+def _floats(compiled: Any) -> str:
+    return str(compiled.get_property(FLOATS).get_type_name())
 
 
 def _blob(compiled: Any) -> Array:

@@ -14,7 +14,7 @@ from typing import Any
 
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.inference.runtime import OPTIONS, core, ov
+from lifelong_depth_ros.inference.runtime import FLOATS, OPTIONS, core, ov
 from lifelong_depth_ros.model.metres import Maps
 from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.store import tensors
@@ -22,7 +22,7 @@ from lifelong_depth_ros.store.environments import Environment
 from lifelong_depth_ros.store.files import locked
 
 # Raise this when a change to the networks or to quantisation outdates cached engines.
-RECIPE = 5
+RECIPE = 6
 ENGINES_KEPT = 24
 
 
@@ -82,8 +82,13 @@ class CpuEngine(CompiledGraphs):
                 if (cached := _read(path)) is None:
                     _build(source, size, precision, path)
         blobs, description = cached or tensors.read(path, "Delete it.")
+        # A graph forgets its precision when it is saved.
         encoder, depth_only, with_sigma = (
-            core().import_model(io.BytesIO(blobs.pop(name).data), "CPU", OPTIONS)
+            core().import_model(
+                io.BytesIO(blobs.pop(name).data),
+                "CPU",
+                OPTIONS | {FLOATS: description["floats"][name]},
+            )
             for name in ("encoder", "depth_only", "with_sigma")
         )
         heads = {False: depth_only, True: with_sigma}

@@ -4,6 +4,7 @@ import contextlib
 import json
 import platform
 import sys
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +84,12 @@ def build(source: EncoderSource, size: tuple[int, int], lowest: str, path: Path)
         name = f"OpenVINO, int8 and {floats}" if precision == "int8" else f"OpenVINO, {floats}"
         disagreement = reference.disagreement(CompiledGraphs(encoder, heads, name, 0.0))
         if disagreement <= TOLERANCES[precision]:
+            if precision == "int8" and floats == "f32":
+                # On older processors, 8-bit sums can be slower than floats.
+                plain = compile_graph(core().read_model(encoder_onnx), full=True)
+                if _seconds(plain, reference.image) < _seconds(encoder, reference.image):
+                    ranges = {}
+                    continue
             compiled = {"encoder": encoder, "depth_only": heads[False], "with_sigma": heads[True]}
             blobs = {part: _blob(model) for part, model in compiled.items()}
             description = {"name": name, "disagreement": disagreement, "checksum": checksum(blobs)}
@@ -90,6 +97,10 @@ def build(source: EncoderSource, size: tuple[int, int], lowest: str, path: Path)
             write_atomically(path, tensors.encode(blobs, **description, floats=types))
             return
     raise DepthError("OpenVINO's results disagree with torch's. Reinstall or upgrade openvino.")
+
+
+def _seconds(encoder: Any, image: Array) -> float:
+    return min(timeit.repeat(lambda: encoder(image[None]), number=1, repeat=8))
 
 
 def _floats(compiled: Any) -> str:

@@ -6,6 +6,7 @@ from lifelong_depth_ros.evaluation.tables import format_table
 from lifelong_depth_ros.metrics import format_score
 from lifelong_depth_ros.settings import StoreSettings
 from lifelong_depth_ros.store.models import Store
+from lifelong_depth_ros.store.sample_store import SampleStore
 
 
 def store_of(options: Namespace) -> Store:
@@ -37,11 +38,10 @@ def run_list(options: Namespace) -> None:
 
 
 def run_rollback(options: Namespace) -> None:
-    print(
-        f"{options.name!r} is back at version {store_of(options).rollback(options.name).version}."
-    )
+    earlier = SampleStore(store_of(options)).rollback(options.name)
+    print(f"{options.name!r} is back at version {earlier.version}.")
 
 
 def run_forget(options: Namespace) -> None:
-    store_of(options).forget(options.name)
+    SampleStore(store_of(options)).forget(options.name)
     print(f"{options.name!r} and its images are deleted.")

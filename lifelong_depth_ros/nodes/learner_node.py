@@ -25,6 +25,7 @@ from lifelong_depth_ros.nodes.parameters import Parameters
 from lifelong_depth_ros.nodes.running import run_node
 from lifelong_depth_ros.sensors.frames import Labelled
 from lifelong_depth_ros.store.models import Store
+from lifelong_depth_ros.store.sample_store import SampleStore
 
 # Read afresh at each request.
 CHANGEABLE = (settings.RecordSettings, settings.LearnSettings, settings.LearnerNodeSettings)
@@ -97,7 +98,7 @@ class LearnerNode(ManagedNode):
         response.success = True
 
     def _rollback(self, request: Message, response: Message) -> None:
-        version = self._store.rollback(request.name).version
+        version = SampleStore(self._store).rollback(request.name).version
         response.success, response.message = True, f"{request.name!r} is back at version {version}."
 
     def _list(self, request: Message, response: Message) -> None:

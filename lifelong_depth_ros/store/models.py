@@ -1,10 +1,11 @@
 """The versioned store of models: immutable files, and one manifest that is replaced atomically."""
 
 import json
+import os
 import re
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import datetime, timezone
 from pathlib import Path
@@ -13,12 +14,11 @@ from lifelong_depth_ros.arrays import Tensors
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE, Backbone, backbone_named
 from lifelong_depth_ros.store import tensors
-from lifelong_depth_ros.store.files import locked, write_atomically, write_json
+from lifelong_depth_ros.store.files import locked, sync_folder, write_atomically
 from lifelong_depth_ros.store.records import STARTER, Manifest, Record, check_name
 
-FORMAT = 1
+FORMAT = 2
 VERSIONS_KEPT = 4
-MODEL_REMEDY = "Restore it from a backup, or roll back or forget the environment that uses it."
 STARTER_PACK = Path(__file__).parents[1] / "assets" / "indoor.environment"
 
 
@@ -75,7 +75,7 @@ class Store:
         return dict(sorted(active.items()))
 
     def require(self, name: str, manifest: Manifest | None = None) -> Record:
-        known = self.environments(manifest)
+        known, name = self.environments(manifest), unicodedata.normalize("NFC", name)
         if name not in known:
             raise unknown_environment(name, known)
         return known[name]
@@ -88,11 +88,19 @@ class Store:
         if not path.exists() and STARTER_PACK.exists() and digest == starter_record().head:
             return STARTER_PACK
         if not path.exists() or tensors.digest(path.read_bytes()) != digest:
-            raise DepthError(f"{path} is damaged or missing. {MODEL_REMEDY}")
+            owners = ", ".join(
+                repr(name)
+                for name, records in self.manifest().history.items()
+                if any(digest in (record.head, record.encoder) for record in records)
+            )
+            raise DepthError(
+                f"The model of {owners or 'a removed version'} is damaged or missing ({path}). "
+                "Restore that file from a backup, or roll back or forget the environment."
+            )
         return path
 
     def read(self, digest: str) -> Tensors:
-        return tensors.read(self.verified_file(digest), MODEL_REMEDY)[0]
+        return tensors.read(self.verified_file(digest), "Learn or import it again.")[0]
 
     def commit(
         self,
@@ -100,8 +108,12 @@ class Store:
         records: Mapping[str, Record],
         files: Iterable[bytes],
         based_on: Mapping[str, Record] | None = None,
+        prepare: Callable[[int], None] = lambda version: None,
     ) -> int:
-        """Activates all of `records` or none. Refuses if they changed since `based_on` was read."""
+        """Activates all of `records` or none. Refuses if they changed since `based_on` was read.
+
+        `prepare` is given the new version just before that becomes active.
+        """
         with self._editing() as manifest:
             self.backbone(backbone, manifest)
             manifest.backbone = backbone
@@ -113,6 +125,7 @@ class Store:
                     )
             for data in files:
                 write_atomically(self.file(tensors.digest(data)), data)
+            prepare(manifest.version)
             now = datetime.now(timezone.utc).isoformat(timespec="seconds")
             for name, record in records.items():
                 versions = manifest.history.setdefault(check_name(name), [])
@@ -121,34 +134,33 @@ class Store:
         return manifest.version
 
     def rollback(self, name: str) -> Record:
-        """Returns the version that is active again."""
+        """The manifest's part of `SampleStore.rollback`."""
+        name = check_name(name)
         with self._editing() as manifest:
-            active = self.require(check_name(name), manifest)
+            active = self.require(name, manifest)
             manifest.history[name] = manifest.history.get(name, [])[:-1]
             earlier = self.environments(manifest).get(name)
-            if earlier in (None, active):
+            if earlier is None or earlier == active:
                 raise DepthError(f"{name!r} has no earlier version. To remove it, use forget.")
-        assert earlier is not None
-        # What the undone version learned from must not be replayed into the next.
-        samples = self.samples_folder(name)
-        for path in samples.glob(f"*/{active.version:08d}-*"):
-            (samples / "refused").mkdir(exist_ok=True)
-            path.replace(samples / "refused" / path.name)
         return earlier
 
     def forget(self, name: str) -> None:
-        """Deletes every version of an environment, and its images."""
-        samples = self.samples_folder(name)
+        """The manifest's part of `SampleStore.forget`."""
+        name = check_name(name)
         with self._editing() as manifest:
-            if not samples.exists():
-                self.require(name, manifest)
+            self.require(name, manifest)
             manifest.history.pop(name, None)
             manifest.starter_forgotten |= name == STARTER
-        if samples.exists():
-            shutil.rmtree(samples)
 
     def samples_folder(self, name: str) -> Path:
-        return self.path / "samples" / check_name(name)
+        """Format 1 kept names as they were typed, so a folder may have another spelling."""
+        name, folders = check_name(name), self.path.glob("samples/*")
+        same = (path for path in folders if unicodedata.normalize("NFC", path.name) == name)
+        return next(same, self.path / "samples" / name)
+
+    def unchanging(self) -> AbstractContextManager[None]:
+        """No other process changes the manifest meanwhile."""
+        return locked(self.path / ".manifest.lock")
 
     def learning(self) -> AbstractContextManager[None]:
         """One run at a time may build on a store's models."""
@@ -157,14 +169,14 @@ class Store:
 
     @contextmanager
     def _editing(self) -> Iterator[Manifest]:
-        with locked(self.path / ".manifest.lock"):
+        with self.unchanging():
             manifest = self.manifest()
             manifest.version += 1
             yield manifest
             manifest.history = {name: kept for name, kept in manifest.history.items() if kept}
             content = {"format": FORMAT, **asdict(manifest)}
-            write_json(self._manifest_path, content)
-            write_json(self._spare_path, content)
+            data = json.dumps(content, indent=1, allow_nan=False).encode() + b"\n"
+            self._replace_manifest(data)
             used = {
                 self.file(digest)
                 for records in manifest.history.values()
@@ -174,6 +186,23 @@ class Store:
             for path in set(self.path.glob("models/*")) - used:
                 if re.fullmatch(r"\.?[0-9a-f]{32}\.safetensors.*", path.name):
                     path.unlink()
+            with suppress(OSError):  # the change has been made, whether or not a copy fits
+                write_atomically(self._spare_path, data)
+
+    def _replace_manifest(self, data: bytes) -> None:
+        try:
+            write_atomically(self._manifest_path, data)
+        except OSError:
+            # Even a full disk takes a manifest that fits into the blocks of the spare one.
+            spare = self._spare_path.stat() if self._spare_path.exists() else None
+            if spare is None or len(data) > max(spare.st_size, 512 * spare.st_blocks):
+                raise
+            with self._spare_path.open("r+b") as file:
+                file.write(data)
+                file.truncate()
+                os.fsync(file.fileno())
+            self._spare_path.replace(self._manifest_path)
+            sync_folder(self.path)
 
 
 def starter_record() -> Record:

@@ -1,6 +1,7 @@
 """What the store's manifest says about each environment."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,11 +13,16 @@ RESERVED_NAMES = ("auto", "none")
 
 
 def check_name(name: str) -> str:
-    """Names become folder names, so nothing that a path could make use of."""
-    if not re.fullmatch(r"\w[\w-]{0,59}", name) or name in RESERVED_NAMES:
+    """The name in its one spelling (NFC). It names a folder, so nothing that a path could use."""
+    name = unicodedata.normalize("NFC", name)
+    # Marks and these joiners are part of ordinary words in many scripts.
+    joiners = "\u200c\u200d\u00b7\u0f0b\u30fb"
+    bare = "".join(c for c in name if unicodedata.category(c)[0] != "M" and c not in joiners)
+    plain = re.match(r"\w", name) and re.fullmatch(r"[\w-]{1,60}", bare)
+    if not plain or len(name.encode()) > 255 or name in RESERVED_NAMES:
         raise DepthError(
             f"{name[:80]!r} cannot name an environment. Use up to 60 letters, digits, '_' and "
-            "'-', and neither 'auto' nor 'none'."
+            "'-' (255 bytes), and neither 'auto' nor 'none'."
         )
     return name
 

@@ -57,6 +57,12 @@ class SampleFile:
     def identity(self) -> str:
         return str(self.path)
 
+    @property
+    def visit(self) -> int:
+        """The store's version that added a kept sample; 0 for any other."""
+        version, dash, _ = self.path.name.partition("-")
+        return int(version) if dash and version.isdecimal() else 0
+
     def sample(self) -> Sample:
         content = tensors.read(self.path, REMEDY, only=("image", "depth", "intrinsics"))[0]
         image = picture_to_rgb(decode_picture(content["image"], self.path))

@@ -5,7 +5,7 @@ import runpy
 from pathlib import Path
 
 from lifelong_depth_ros.inference.outputs import ENVIRONMENT_DEFINITION
-from lifelong_depth_ros.learning.requests import Ending
+from lifelong_depth_ros.jobs.requests import Ending
 from lifelong_depth_ros.nodes.conversions import own
 
 ROOT = Path(__file__).parents[1]

@@ -14,7 +14,7 @@ from rclpy.task import Future
 from lifelong_depth_ros import settings
 from lifelong_depth_ros.arrays import Message
 from lifelong_depth_ros.errors import DepthError, explain
-from lifelong_depth_ros.learning.requests import Ending, Requests, Result
+from lifelong_depth_ros.jobs.requests import Ending, Requests, Result
 from lifelong_depth_ros.metrics import or_nan
 from lifelong_depth_ros.nodes.conversions import own
 from lifelong_depth_ros.nodes.inputs import qos

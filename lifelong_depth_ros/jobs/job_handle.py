@@ -9,7 +9,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from lifelong_depth_ros.learning.progress import Outcome
+from lifelong_depth_ros.jobs.progress import Outcome
 
 
 class JobHandle:
@@ -21,7 +21,7 @@ class JobHandle:
         # The job watches its standard input, and dies when this process does. Its own session
         # would escape the scheduler's priorities, so it only takes its own process group.
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "lifelong_depth_ros.learning.job", json.dumps(request)],
+            [sys.executable, "-m", "lifelong_depth_ros.jobs.job", json.dumps(request)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,

@@ -1,0 +1,1 @@
+"""Requests to learn, the process that carries one out, and its progress."""

@@ -6,13 +6,20 @@ from collections import defaultdict
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.sensors.camera import Camera
+from lifelong_depth_ros.settings import ObstacleSettings
 
 Scores = dict[str, float | None]
 NAMES = (
     "rmse", "rel", "delta1", "no_depth", "scale", "within_1_sigma", "within_1.96_sigma",
-    "certain_half_rel", "ause",
+    "certain_half_rel", "ause", "missed", "phantom",
 )  # fmt: skip
 MAX_RANKED_PIXELS = 4096
+BEARING_STEP_RAD, BEARINGS = math.radians(2), 180
+OBSTACLE_RANK = 3  # the third nearest point, so that a stray one or two make no obstacle
+INDOOR_REACH_M, OUTDOOR_REACH_M = 4.0, 25.0
+INDOOR_RANGE_M = 12.0
+OBSTACLES = ObstacleSettings()
 
 
 def score_pixels(depth: Array, sigma: Array | None, truth: Array) -> dict[str, float]:
@@ -51,13 +58,75 @@ def _ranking(relative_error: Array, relative_sigma: Array) -> dict[str, float]:
     }
 
 
-def score_image(depth: Array, sigma: Array | None, truth: Array) -> dict[str, float]:
+def nearest_obstacles(
+    depth: Array, columns: Array, rows: Array, camera: Camera, settings: ObstacleSettings
+) -> Array:
+    """The horizontal range on each bearing, clockwise from straight behind; inf for none."""
+    right, height, ahead = camera.level_points(columns, rows, depth)
+    chosen = np.flatnonzero((height > settings.obstacle_min_m) & (height < settings.obstacle_max_m))
+    right, ahead = right[chosen], ahead[chosen]
+    bearings = np.floor(np.arctan2(right, ahead) / BEARING_STEP_RAD).astype(np.int64)
+    bearings = (bearings + BEARINGS // 2) % BEARINGS
+    # Positive floats are ordered as their bits are, so one sort orders by bearing, then range.
+    ranges = np.sqrt(right * right + ahead * ahead).astype(np.float32)
+    ordered = np.sort(bearings << 32 | ranges.view(np.int32))
+    counts = np.bincount(bearings, minlength=BEARINGS)
+    enough = counts >= OBSTACLE_RANK
+    ranked = ordered[(np.cumsum(counts) - counts)[enough] + OBSTACLE_RANK - 1]
+    nearest = np.full(BEARINGS, np.inf, np.float32)
+    nearest[enough] = ranked.astype(np.int32).view(np.float32)
+    return nearest
+
+
+def obstacle_reach_m(truth: Array, settings: ObstacleSettings) -> float:
+    """`truth` is the flat array of one image's labels."""
+    is_outdoors = np.count_nonzero(truth > INDOOR_RANGE_M) > 0.05 * len(truth)
+    return settings.obstacle_reach_m or (OUTDOOR_REACH_M if is_outdoors else INDOOR_REACH_M)
+
+
+def obstacle_errors(found: Array, true: Array, reach_m: float) -> tuple[Array, Array, Array]:
+    """Masks of the bearings that count, that are missed, and that have a phantom."""
+    counted = np.minimum(found, true) <= reach_m
+    return counted, counted & (found >= 1.25 * true), counted & (found <= 0.8 * true)
+
+
+def score_obstacles(
+    depth: Array,
+    truth: Array,
+    columns: Array,
+    rows: Array,
+    camera: Camera,
+    settings: ObstacleSettings = OBSTACLES,
+) -> dict[str, float]:
+    """One image's scores from flat arrays of its labelled pixels. None without a mounting."""
+    if camera.mounting is None:
+        return {}
+    found, true = (nearest_obstacles(z, columns, rows, camera, settings) for z in (depth, truth))
+    errors = obstacle_errors(found, true, obstacle_reach_m(truth, settings))
+    counted, missed, phantom = map(np.count_nonzero, errors)
+    if not counted:
+        return {}
+    return {"missed": missed / counted, "phantom": phantom / counted, "bearings": counted}
+
+
+def score_image(
+    depth: Array,
+    sigma: Array | None,
+    truth: Array,
+    camera: Camera | None = None,
+    obstacles: ObstacleSettings = OBSTACLES,
+) -> dict[str, float]:
     """Scores of maps of one size. Truth is 0 where there is no label; no label, no scores."""
     labelled = truth > 0
     if not labelled.any():
         return {}
-    sigma = None if sigma is None else sigma[labelled]
-    return score_pixels(depth[labelled], sigma, truth[labelled])
+    depth, truth = depth[labelled], truth[labelled]
+    scores = score_pixels(depth, None if sigma is None else sigma[labelled], truth)
+    if camera is None or camera.mounting is None:
+        return scores
+    rows, columns = np.nonzero(labelled)
+    camera = camera.resized(*labelled.shape[::-1])
+    return scores | score_obstacles(depth, truth, columns, rows, camera, obstacles)
 
 
 class Average:
@@ -66,13 +135,15 @@ class Average:
     def __init__(self) -> None:
         self.frames = 0
         self._sums: dict[str, float] = defaultdict(float)
-        self._counts: dict[str, int] = defaultdict(int)
+        self._counts: dict[str, float] = defaultdict(float)
 
     def add(self, scores: dict[str, float]) -> None:
         self.frames += bool(scores)
         for name, value in scores.items():
-            self._sums[name] += float(value)
-            self._counts[name] += 1
+            # Obstacle scores are shares of all bearings, and an image may have very few.
+            weight = scores.get("bearings", 1) if name in ("missed", "phantom") else 1
+            self._sums[name] += float(value) * weight
+            self._counts[name] += weight
 
     def scores(self) -> Scores:
         """None for a score that no image had, such as RMSE when every pixel was unknown."""
@@ -93,9 +164,11 @@ def format_score(value: float | None) -> str:
 
 def describe(scores: Scores) -> str:
     shown = {name: format_score(value) for name, value in scores.items()}
+    obstacles = f"\nobstacles missed {shown.get('missed')}   phantom {shown.get('phantom')}"
     return (
         f"RMSE {shown['rmse']} m   REL {shown['rel']}   δ1 {shown['delta1']}   "
         f"no depth {shown['no_depth']}   scale {shown['scale']}\n"
         f"within 1σ {shown['within_1_sigma']}   within 1.96σ {shown['within_1.96_sigma']}   "
         f"REL of the more certain half {shown['certain_half_rel']}   AUSE {shown['ause']}"
+        f"{'' if scores.get('missed') is None else obstacles}"
     )

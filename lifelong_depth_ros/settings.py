@@ -105,6 +105,21 @@ class CameraSettings(Settings):
         "Axes of the image's tf frame: optical (z forward) or body (x forward).",
         (AUTO, "optical", "body"),
     )
+    base_frame: str = setting("base_link", "The robot's tf frame, which gives the mounting.")
+    odom_frame: str = setting("odom", "The tf frame in which the robot moves.")
+
+
+@dataclass(frozen=True)
+class ObstacleSettings(Settings):
+    obstacle_min_m: float = setting(
+        0.2, "Lowest height above the ground that counts as an obstacle.", limits=(0, 100)
+    )
+    obstacle_max_m: float = setting(
+        2.0, "Greatest height above the ground that counts as an obstacle.", limits=(0, 100)
+    )
+    obstacle_reach_m: float = setting(
+        0.0, "How far obstacles are scored. 0: 4 m indoors, 25 m outdoors.", limits=(0, 1000)
+    )
 
 
 @dataclass(frozen=True)

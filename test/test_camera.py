@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from recordings import head
 
 from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.evidence.projection import to_pixels
 from lifelong_depth_ros.sensors import messages
 from lifelong_depth_ros.sensors.camera import Calibration, Camera, camera_from_info
-from lifelong_depth_ros.sensors.projection import to_pixels
 from lifelong_depth_ros.sensors.rectify import rectify, unseen_pixels
 from lifelong_depth_ros.settings import CameraSettings
 from lifelong_depth_ros.sources.bags import make

@@ -144,11 +144,12 @@ def test_the_cloud_keeps_a_small_doubtful_near_obstacle():
     depth, sigma = np.full((240, 320), 9, "f4"), np.full((240, 320), 0.1, "f4")
     depth[101, 57], sigma[101, 57], depth[:8] = 1, 5, np.nan
     frame = Frame(np.full((240, 320, 3), (1, 2, 3), "u1"), CAMERA)
-    cloud = outputs.points(frame, Estimate(depth, sigma), 80, body_axes=False)
+    cloud = outputs.points(frame, Estimate(depth, sigma), 80)
     assert len(cloud) == 80 * 58 and set(cloud["rgb"].view("u4")) == {0x010203}
     (near,) = cloud[cloud["z"] < 2]
     assert (near["x"], near["y"], near["sigma"]) == pytest.approx((-102.5 / 260, -18.5 / 260, 5))
-    assert outputs.points(frame, Estimate(depth, sigma), 80, body_axes=True)["x"].min() == 1
+    frame = Frame(frame.image, CAMERA, body_axes=True)
+    assert outputs.points(frame, Estimate(depth, sigma), 80)["x"].min() == 1
 
 
 def test_millimetres_never_wrap():

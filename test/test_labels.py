@@ -6,10 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from recordings import CAMERA, START_NS, head, view
 
+from lifelong_depth_ros.evidence.projection import project, remove_hidden
+from lifelong_depth_ros.evidence.ranges import range_labels
 from lifelong_depth_ros.sensors import messages
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.pairing import Pairer
-from lifelong_depth_ros.sensors.projection import project, remove_hidden
 from lifelong_depth_ros.sensors.rig import Rig, Stamped
 from lifelong_depth_ros.sensors.transforms import MissingTransformError, TransformTree, pose_matrix
 from lifelong_depth_ros.settings import CameraSettings, PairingSettings
@@ -19,7 +20,9 @@ from lifelong_depth_ros.sources.bags import make
 
 MS = 10**6
 STILL = (0, 0, 0, 0, 0, 0, 1)
-poses = st.tuples(*[st.floats(-5, 5)] * 3, *[st.floats(-1, 1)] * 3, st.floats(0.1, 1))
+poses = st.tuples(*[st.floats(-5, 5)] * 3, *[st.floats(-1, 1)] * 3, st.floats(0.1, 1)).map(
+    lambda pose: (*pose[:3], *np.divide(pose[3:], np.linalg.norm(pose[3:])))
+)
 
 
 def tf(parent, child, pose, stamp_ns=START_NS):
@@ -38,7 +41,7 @@ def new_rig():
 
 def labels_of(rig, ranges, image_frame=simulation.CAMERA_FRAME):
     image = Stamped(messages.image(make, head(frame=image_frame), view()[0], "rgb8"), START_NS)
-    return rig.labeller(image, Stamped(ranges, START_NS))(CAMERA)
+    return range_labels(rig, image, Stamped(ranges, START_NS))(CAMERA)
 
 
 def share_right(labels, truth):
@@ -135,7 +138,7 @@ def test_the_nearest_point_wins_and_points_behind_are_dropped():
 
 def pair_up(events, **settings):
     """Events are (kind, stamp, arrival) in ms. Returns the pairer, and the pairs' stamps."""
-    pairer, pairs = Pairer(new_rig(), PairingSettings(**settings)), []
+    pairer, pairs = Pairer(new_rig(), PairingSettings(**settings), range_labels), []
     for kind, stamp_ms, arrival_ms in events:
         # Each range image holds its own stamp, to tell afterwards which was taken.
         pixels = np.full((24, 32), 1 + stamp_ms % 10_000, np.float32)

@@ -8,9 +8,10 @@ import numpy as np
 from lifelong_depth_ros.arrays import Array, Message
 from lifelong_depth_ros.inference.estimator import Estimate
 from lifelong_depth_ros.sensors import messages
+from lifelong_depth_ros.sensors.axes import OPTICAL_FROM_BODY
 from lifelong_depth_ros.sensors.frames import Frame
 from lifelong_depth_ros.sensors.rectify import rectify
-from lifelong_depth_ros.sensors.transforms import OPTICAL_FROM_BODY, transform_points
+from lifelong_depth_ros.sensors.transforms import transform_points
 
 ENVIRONMENT = "lifelong_depth_ros/msg/Environment"
 # msg/Environment.msg without its comments, for machines that have no ROS.
@@ -49,12 +50,7 @@ def millimetres(depth: Array) -> Array:
     return np.where(depth < 65.5, depth * 1000 + 0.5, 0).astype(np.uint16)
 
 
-def is_body_frame(frame_id: str, axes: str) -> bool:
-    """By REP 103 and 105, a frame called a link has x forward unless it is called optical."""
-    return axes == "body" or (axes == "auto" and "link" in frame_id and "optical" not in frame_id)
-
-
-def points(frame: Frame, estimate: Estimate, columns: int, body_axes: bool) -> Array:
+def points(frame: Frame, estimate: Estimate, columns: int) -> Array:
     """The nearest pixel of each block, however uncertain: thinning must not clear an obstacle."""
     assert estimate.uncertainty is not None
     camera = frame.camera
@@ -74,7 +70,7 @@ def points(frame: Frame, estimate: Estimate, columns: int, body_axes: bool) -> A
     xyz = camera.back_project(u, v, estimate.depth[v, u])
     cloud = np.empty(len(xyz), POINT)
     cloud["x"], cloud["y"], cloud["z"] = (
-        transform_points(OPTICAL_FROM_BODY.T, xyz) if body_axes else xyz
+        transform_points(OPTICAL_FROM_BODY.T, xyz) if frame.body_axes else xyz
     ).T
     colours = rectify(frame.image, camera, (across, down))[known]
     cloud["rgb"] = (colours @ np.array([1 << 16, 1 << 8, 1], np.uint32)).view(np.float32)
@@ -88,7 +84,6 @@ def output_messages(
     estimate: Estimate,
     topics: Collection[str] = CORE_TOPICS,
     cloud_columns: int = 160,
-    camera_axes: str = "auto",
 ) -> Iterator[tuple[str, Message]]:
     head = messages.header(make, frame.stamp_ns, frame.frame_id)
     if "depth/camera_info" in topics:
@@ -99,7 +94,7 @@ def output_messages(
         yield "depth/color", messages.image(make, head, colour, "rgb8")
     # An empty cloud would tell a costmap that all is well; silence makes it stop the robot.
     if "depth/points" in topics and estimate.environment and not estimate.blank:
-        cloud = points(frame, estimate, cloud_columns, is_body_frame(frame.frame_id, camera_axes))
+        cloud = points(frame, estimate, cloud_columns)
         if len(cloud):
             yield "depth/points", messages.cloud(make, head, cloud)
 

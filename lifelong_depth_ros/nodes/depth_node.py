@@ -111,8 +111,8 @@ class DepthNode(ManagedNode):
             estimate = self._keeper.estimate(
                 frame, self._settings["environment"], bool(wanted & NEED_SIGMA), self._buffers(size)
             )
-            cloud = self._settings["cloud_columns"], self._settings["camera_axes"]
-            results = outputs.output_messages(make, frame, estimate, wanted, *cloud)
+            columns = self._settings["cloud_columns"]
+            results = outputs.output_messages(make, frame, estimate, wanted, columns)
         with self._publishing:
             for topic, result in results if self.active else ():
                 self._outputs[topic].publish(result)

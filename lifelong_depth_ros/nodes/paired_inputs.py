@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from lifelong_depth_ros.arrays import Message
+from lifelong_depth_ros.evidence.ranges import range_labels
 from lifelong_depth_ros.nodes.conversions import DECODERS, interface
 from lifelong_depth_ros.nodes.inputs import (
     IMAGE_TYPES,
@@ -43,7 +44,7 @@ class PairedInputs:
             for rank, (topic, types, transport) in enumerate(kinds)
         ]
         rig = Rig(DECODERS, CameraSettings.pick(values), self.image.topic, self.ranges[0].topic)
-        self.pairer = Pairer(rig, PairingSettings.pick(values))
+        self.pairer = Pairer(rig, PairingSettings.pick(values), range_labels)
         self._rank, self._paired_s = len(kinds), time.monotonic()
         self._infos: list[Input] = [InfoInput(node, info_topic(node), rig.calibration.update)]
         depth_info = messages.sibling_info_topic(self.ranges[0].topic)

@@ -11,9 +11,11 @@ import yaml
 
 from lifelong_depth_ros.arrays import Array, Message
 from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.sensors.mounting import Mounting
 from lifelong_depth_ros.settings import CameraSettings
 
 IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
+NO_SHIFT = (0.0, 0.0, 0.0)
 CALIBRATE = "Calibrate the camera, or give a calibration YAML in the calibration setting."
 NO_CAMERA_INFO = (
     "No CameraInfo has arrived, so metres cannot be known. Connect camera_info, or give a "
@@ -34,7 +36,8 @@ class Lens:
 class Camera:
     """The rectified pinhole in which depth is given. With a `lens`, images arrive unrectified.
 
-    `rotation` (row-major) turns the optical frame's axes into the rectified ones.
+    `rotation` (row-major) and then `shift` take points from the optical frame into the rectified
+    camera's. Only the second camera of a stereo pair has a shift.
     """
 
     width: int
@@ -45,6 +48,9 @@ class Camera:
     cy: float
     lens: Lens | None = None
     rotation: tuple[float, ...] = IDENTITY
+    mounting: Mounting | None = None
+    shift: tuple[float, ...] = NO_SHIFT
+    turns: int = 0  # as a mounting's, where tf gives the camera's attitude but not its height
 
     def __post_init__(self) -> None:
         values = (self.fx, self.fy, self.cx, self.cy)
@@ -80,19 +86,23 @@ class Camera:
     def rectified(self) -> "Camera":
         return replace(self, lens=None)
 
+    def unmounted(self) -> "Camera":
+        """The optics alone, which stay the same from frame to frame."""
+        return replace(self, mounting=None) if self.mounting else self
+
     def resized(self, width: int, height: int) -> "Camera":
         if (width, height) == self.size:
             return self
         across, down = width / self.width, height / self.height
-        return Camera(
-            width,
-            height,
-            self.fx * across,
-            self.fy * down,
-            (self.cx + 0.5) * across - 0.5,
-            (self.cy + 0.5) * down - 0.5,
-            self.lens and replace(self.lens, raw=self.lens.raw.resized(width, height)),
-            self.rotation,
+        return replace(
+            self,
+            width=width,
+            height=height,
+            fx=self.fx * across,
+            fy=self.fy * down,
+            cx=(self.cx + 0.5) * across - 0.5,
+            cy=(self.cy + 0.5) * down - 0.5,
+            lens=self.lens and replace(self.lens, raw=self.lens.raw.resized(width, height)),
         )
 
     def for_image(self, width: int, height: int) -> "Camera":
@@ -108,7 +118,18 @@ class Camera:
     def back_project(self, columns: Array, rows: Array, depth: Array) -> Array:
         """(N, 3) points in the optical frame from rectified pixels and their depth."""
         x, y = (columns - self.cx) / self.fx * depth, (rows - self.cy) / self.fy * depth
-        return np.einsum("in,ij->nj", np.stack([x, y, depth]), np.reshape(self.rotation, (3, 3)))
+        points = np.stack([x - self.shift[0], y - self.shift[1], depth])
+        return np.einsum("in,ij->nj", points, np.reshape(self.rotation, (3, 3)))
+
+    def level_points(self, columns: Array, rows: Array, depth: Array) -> tuple[Array, Array, Array]:
+        """Metres to the right of the camera, above the ground and ahead. Needs a mounting."""
+        assert self.mounting is not None
+        x = (np.asarray(columns, np.float32) - np.float32(self.cx)) / np.float32(self.fx)
+        y = (np.asarray(rows, np.float32) - np.float32(self.cy)) / np.float32(self.fy)
+        right, down, ahead = (
+            (a * x + b * y + c) * depth for a, b, c in self.mounting.rotation.tolist()
+        )
+        return right, self.mounting.height_m - down, ahead
 
 
 def camera_from_info(info: Message, width: int, height: int, rectified: bool) -> Camera:

@@ -16,6 +16,7 @@ ReadPoints = Callable[[Message], Array]
 
 LONGEST_SWEEP_S = 1.0
 NEAREST_RETURN_M = 0.05
+TIME_FIELDS = ("time", "t", "timestamp", "offset_time")
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class Sweep:
 
 def stamp_ns(message: Message) -> int:
     return int(message.header.stamp.sec) * 10**9 + int(message.header.stamp.nanosec)
+
+
+def has_point_times(ranges: Message) -> bool:
+    names = (field.name for field in getattr(ranges, "fields", ()))
+    return bool(getattr(ranges, "time_increment", 0)) or any(n in TIME_FIELDS for n in names)
 
 
 def decode_cloud(cloud: Message, read_points: ReadPoints) -> Sweep:
@@ -64,7 +70,7 @@ def _without_row_padding(cloud: Message) -> Message:
 def _point_times(fields: Array, header_ns: int) -> Array:
     """Velodyne's seconds and Ouster's nanoseconds are relative; Hesai's and Livox's absolute."""
     names = fields.dtype.names or ()
-    for name in ("time", "t", "timestamp", "offset_time"):
+    for name in TIME_FIELDS:
         if name not in names:
             continue
         values = fields[name].astype(np.float64)

@@ -76,6 +76,9 @@ def _decode_rvl(payload: bytes) -> Array:
         zigzag = numbers[is_difference]
         values = np.zeros(width * height, np.uint16)
         values[filled] = np.cumsum((zigzag >> 1) ^ -(zigzag & 1))
-    except (struct.error, ValueError, IndexError) as error:
-        raise DepthError("The RVL depth image is cut short. Check what wrote it.") from error
+    except (struct.error, ValueError, IndexError, DepthError) as error:
+        raise DepthError(
+            "The compressed depth image is damaged, or is not the RVL that its format says. Check "
+            "what wrote it."
+        ) from error
     return values.reshape(height, width)

@@ -5,11 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.rectify import rectify, unseen_pixels
+from lifelong_depth_ros.sensors.upright import turned, turned_camera, upright_turns
 
 MAX_SAMPLE_PIXELS = 480_000
+MOVED_M, MOVED_RAD = 0.05, 0.03  # beyond the drift of a parked robot's odometry
 
 
 @dataclass(frozen=True)
@@ -18,11 +22,22 @@ class Frame:
     camera: Camera
     stamp_ns: int = 0
     frame_id: str = ""
+    body_axes: bool = False  # that frame looks along x instead of z
+    pose: Array | None = None  # 4×4, from its optical axes into the odometry frame
+
+
+def has_moved(start: Array | None, end: Array | None) -> bool:
+    """Whether two frames' poses show that the camera went elsewhere, or turned."""
+    if start is None or end is None:
+        return False
+    change = end - start
+    turned_rad = np.linalg.norm(change[:3, :3]) / math.sqrt(2)
+    return bool(np.linalg.norm(change[:3, 3]) > MOVED_M or turned_rad > MOVED_RAD)
 
 
 @dataclass(frozen=True)
 class Sample:
-    """A rectified image with depth labels in metres, 0 where there is none."""
+    """A rectified, upright image with depth labels in metres, 0 where there is none."""
 
     image: Array
     depth: Array
@@ -45,6 +60,11 @@ class Labelled:
     frame: Callable[[], Frame]
     labels: Callable[[Camera], Array]  # for the frame's camera, at any resolution
     identity: str = ""  # where it came from
+    why_few: Callable[[Camera], str] = lambda _: "The ground truth has almost no valid depth."
+
+    def why_no_labels(self) -> str:
+        """The cause and its remedy, for a frame that turned out to have few labels or none."""
+        return self.why_few(self.frame().camera)
 
     def sample(self, frame: Frame | None = None) -> Sample:
         frame = frame or self.frame()
@@ -54,4 +74,7 @@ class Labelled:
         depth = self.labels(camera)
         if (unseen := unseen_pixels(camera)) is not None:
             depth[unseen] = 0
-        return Sample(rectify(frame.image, frame.camera, camera.size), depth, camera.rectified())
+        image, turns = rectify(frame.image, frame.camera, camera.size), upright_turns(camera)
+        return Sample(
+            turned(image, turns), turned(depth, turns), turned_camera(camera.rectified(), turns)
+        )

@@ -21,6 +21,7 @@ BAYER = [f"bayer_{order}" for order in ("rggb", "bggr", "gbrg", "grbg")]
 CHANNELS = {"mono": 1, "rgb": 3, "bgr": 3, "rgba": 4, "bgra": 4} | dict.fromkeys(BAYER, 1)
 # Humble's cv_bridge knows only the older YUV names.
 ALIASES = {"uyvy": "yuv422", "yuyv": "yuv422_yuy2", "8UC1": "mono8", "16UC1": "mono16"}
+MAX_HOT_SAMPLES = 16  # stuck pixels, or a counter that the camera writes into the image
 SEMI_PLANAR = {"nv12": cv2.COLOR_YUV2RGB_NV12, "nv21": cv2.COLOR_YUV2RGB_NV21}
 
 
@@ -44,12 +45,21 @@ def pixel_rows(message: Message, dtype: str, per_row: int, rows: int = 0) -> Arr
     return np.ascontiguousarray(view, dtype)
 
 
-def to_8_bit(samples: Array) -> Array:
-    """Sensors put 10, 12 or 14 bits into 16 without saying so; the brightest sample tells."""
-    if samples.dtype == np.uint8:
-        return samples
-    bits = next(bits for bits in (10, 12, 14, 16) if samples.max() < 1 << bits)
-    return (samples >> (bits - 8)).astype(np.uint8)
+class BitDepth:
+    """Sensors put 10, 12 or 14 bits into 16 without saying so; the brightest samples tell.
+
+    One stream keeps the most that it has shown, so that a dark frame stays dark.
+    """
+
+    def __init__(self) -> None:
+        self._bits = 10
+
+    def to_8_bit(self, samples: Array) -> Array:
+        if samples.dtype == np.uint8:
+            return samples
+        while self._bits < 16 and np.count_nonzero(samples >= 1 << self._bits) > MAX_HOT_SAMPLES:
+            self._bits += 2
+        return (samples >> (self._bits - 8)).clip(max=255).astype(np.uint8)
 
 
 def decode_picture(data: Any, name: object, flags: int = cv2.IMREAD_UNCHANGED) -> Array:
@@ -69,18 +79,22 @@ def decode_picture(data: Any, name: object, flags: int = cv2.IMREAD_UNCHANGED) -
 
 def picture_to_rgb(picture: Array) -> Array:
     code = cv2.COLOR_GRAY2RGB if picture.ndim == 2 else cv2.COLOR_BGR2RGB
-    return cv2.cvtColor(to_8_bit(picture), code)
+    return cv2.cvtColor(picture, code)
 
 
-def decode_image(message: Message, convert: ConvertImage) -> Array:
-    """(height, width, 3) uint8 RGB."""
+def decode_image(message: Message, convert: ConvertImage, bits: BitDepth | None = None) -> Array:
+    """(height, width, 3) uint8 RGB. `bits` belongs to the message's stream."""
+    to_8_bit = (bits or BitDepth()).to_8_bit
     if is_compressed(message):
         picture = decode_picture(message.data, "The compressed image")
+        if picture.dtype.kind != "u":
+            raise DepthError(f"The compressed image holds {picture.dtype}, not 8 or 16 bits.")
+        picture = to_8_bit(picture[..., :3] if picture.ndim == 3 else picture)
         original = message.format.partition(";")[0].strip()
         if picture.ndim == 3 or not original.startswith("bayer"):
             return picture_to_rgb(picture)
         # The transport stores a Bayer mosaic as a grey picture.
-        return _convert(to_8_bit(picture), re.sub(r"\d+$", "8", original), 1, convert)
+        return _convert(picture, re.sub(r"\d+$", "8", original), 1, convert)
 
     encoding = ALIASES.get(message.encoding, message.encoding)
     if encoding in SEMI_PLANAR and not (message.width % 2 or message.height % 2):

@@ -60,7 +60,7 @@ def camera_info(make: Make, head: Message, camera: Camera) -> Message:
         d=np.zeros(5),
         k=camera.matrix.ravel(),
         r=np.array(camera.rotation),
-        p=np.hstack([camera.matrix, np.zeros((3, 1))]).ravel(),
+        p=np.hstack([camera.matrix, camera.matrix @ np.reshape(camera.shift, (3, 1))]).ravel(),
         binning_x=0,
         binning_y=0,
         roi=make("sensor_msgs/msg/RegionOfInterest", **whole),

@@ -1,11 +1,13 @@
 """Pairing each image with the range data nearest in time."""
 
+import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Protocol
 
-from lifelong_depth_ros.arrays import Message
-from lifelong_depth_ros.sensors.camera import NO_CAMERA_INFO
+from lifelong_depth_ros.arrays import Array, Message
+from lifelong_depth_ros.sensors.camera import NO_CAMERA_INFO, Camera
 from lifelong_depth_ros.sensors.clouds import stamp_ns
 from lifelong_depth_ros.sensors.frames import Labelled
 from lifelong_depth_ros.sensors.rig import Rig, Stamped
@@ -16,19 +18,26 @@ MAX_QUEUED = 60
 MAX_QUEUED_BYTES = 200 << 20
 MAX_WAITING_PAIRS = 10
 SAME_TIME_NS = 10**6
+STOPPED_AFTER_S = 1.0
+
+
+class Labels(Protocol):
+    def __call__(self, camera: Camera) -> Array: ...
+
+    def why_few(self, camera: Camera) -> str: ...
 
 
 class _Stream(deque[Stamped]):
     def __init__(self) -> None:
         super().__init__()
-        self.seen = 0
+        self.seen = self.arrival_ns = 0
         self.clock_offset_ns = 0  # the last stamp less its time of arrival
 
     def push(self, item: Stamped, arrival_ns: int) -> None:
         if self and item.stamp_ns < self[-1].stamp_ns:  # a bag has looped
             self.clear()
         self.append(item)
-        self.seen += 1
+        self.seen, self.arrival_ns = self.seen + 1, arrival_ns
         self.clock_offset_ns = item.stamp_ns - arrival_ns
         size = len(getattr(item.message, "data", b"")) + 1
         while len(self) > max(3, min(MAX_QUEUED, MAX_QUEUED_BYTES // size)):
@@ -38,10 +47,13 @@ class _Stream(deque[Stamped]):
 class Pairer:
     """Matches by header stamp, each message at most once, whatever the order of arrival."""
 
-    def __init__(self, rig: Rig, settings: PairingSettings) -> None:
+    def __init__(
+        self, rig: Rig, settings: PairingSettings, label: Callable[[Rig, Stamped, Stamped], Labels]
+    ) -> None:
         self.rig = rig
         self.paired = 0
-        self._settings = settings
+        self._settings, self._label = settings, label
+        self._nearest_s = math.inf  # the smallest gap between stamps since the last match
         self._images, self._ranges = _Stream(), _Stream()
         self._waiting: deque[tuple[Stamped, Stamped]] = deque()
         self._obstacle = ""
@@ -73,26 +85,27 @@ class Pairer:
         while self._images and self._ranges:
             early, late = sorted((self._images, self._ranges), key=lambda queue: queue[0].stamp_ns)
             gap = late[0].stamp_ns - early[0].stamp_ns
+            self._nearest_s = min(self._nearest_s, gap / 1e9)
             next_is_nearer = len(early) > 1 and abs(early[1].stamp_ns - late[0].stamp_ns) < gap
             if gap > self._settings.max_gap_s * 1e9 or next_is_nearer:
                 early.popleft()
             elif len(early) == 1 and gap > SAME_TIME_NS and not final:
                 return
             else:
+                self._nearest_s = math.inf
                 yield self._images.popleft(), self._ranges.popleft()
 
     def _complete(self, image: Stamped, ranges: Stamped) -> Labelled | None:
         if not self.rig.calibration.is_known:
             return None
         try:
-            labels = self.rig.labeller(image, ranges)
+            labels = self._label(self.rig, image, ranges)
         except MissingTransformError as error:
             self._obstacle = str(error)
             return None
         self._obstacle = ""
-        return Labelled(
-            partial(self.rig.frame, image.message, image.info), labels, str(image.stamp_ns)
-        )
+        frame = partial(self.rig.frame, image.message, image.info, self.rig.placement(image))
+        return Labelled(frame, labels, str(image.stamp_ns), labels.why_few)
 
     def why_no_pairs(self) -> str:
         if not self._images.seen:
@@ -101,9 +114,28 @@ class Pairer:
             return "No cloud, scan or depth image has arrived."
         if not self.rig.calibration.is_known:
             return NO_CAMERA_INFO
+        return self._obstacle or self._why_no_match()
+
+    def _why_no_match(self) -> str:
+        max_gap_s = self._settings.max_gap_s
+        images_later_s = (self._images.arrival_ns - self._ranges.arrival_ns) / 1e9
+        if self.paired and abs(images_later_s) > STOPPED_AFTER_S:
+            silent = "range sensor" if images_later_s > 0 else "camera"
+            return (
+                f"The {silent} has sent nothing for {abs(images_later_s):.1f} s. Check its driver."
+            )
+        if not max_gap_s < self._nearest_s < math.inf:
+            return "The sensors' stamps agree, and the next pair is awaited."
         apart_s = (self._images.clock_offset_ns - self._ranges.clock_offset_ns) / 1e9
-        return self._obstacle or (
-            f"The stamps of images and range data are about {abs(apart_s):.3f} s apart, and "
-            f"max_gap_s is {self._settings.max_gap_s}. Put both sensors on one clock, or set "
-            f"range_offset_s to about {self._settings.range_offset_s + apart_s:.3f}."
+        # Latency alone sets the clocks apart by a little, which explains no larger gap.
+        if abs(apart_s) > max(max_gap_s, self._nearest_s / 2):
+            return (
+                f"The stamps of images and range data are about {abs(apart_s):.3f} s apart, and "
+                f"max_gap_s is {max_gap_s}. Put both sensors on one clock, or set "
+                f"range_offset_s to about {self._settings.range_offset_s + apart_s:.3f}."
+            )
+        return (
+            f"The nearest image and range message are about {self._nearest_s:.3f} s apart, and "
+            f"max_gap_s is {max_gap_s}. Run both sensors together and at a higher rate, or raise "
+            "max_gap_s if the robot moves slowly."
         )

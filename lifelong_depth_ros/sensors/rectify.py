@@ -42,7 +42,9 @@ def rectify(image: Array, camera: Camera, size: tuple[int, int]) -> Array:
     if camera.lens is None:
         return resize(image, size)
     image = _halve_towards(image, size)
-    columns, rows = _source_pixels(camera.resized(*size), (image.shape[1], image.shape[0]))
+    columns, rows = _source_pixels(
+        camera.unmounted().resized(*size), (image.shape[1], image.shape[0])
+    )
     return cv2.remap(image, columns, rows, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 
@@ -50,14 +52,18 @@ def rectify_depth(depth: Array, camera: Camera, size: tuple[int, int]) -> Array:
     """Like `rectify`, but never blends two surfaces, and leaves 0 outside the raw image."""
     if camera.lens is None:
         return cv2.resize(depth, size, interpolation=cv2.INTER_NEAREST_EXACT)
-    columns, rows = _source_pixels(camera.resized(*size), (depth.shape[1], depth.shape[0]))
+    columns, rows = _source_pixels(
+        camera.unmounted().resized(*size), (depth.shape[1], depth.shape[0])
+    )
     return cv2.remap(depth, columns, rows, cv2.INTER_NEAREST)
 
 
-@lru_cache(maxsize=8)
 def unseen_pixels(camera: Camera) -> Array | None:
     """Mask of the rectified pixels that lie outside the raw image; None if there are none."""
-    if camera.lens is None:
-        return None
+    return None if camera.lens is None else _unseen_pixels(camera.unmounted())
+
+
+@lru_cache(maxsize=8)
+def _unseen_pixels(camera: Camera) -> Array | None:
     unseen: Array = rectify_depth(np.ones(camera.size[::-1], np.uint8), camera, camera.size) == 0
     return unseen if unseen.any() else None

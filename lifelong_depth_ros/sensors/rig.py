@@ -1,39 +1,27 @@
-"""The robot's sensors as a whole: messages in, frames and depth labels out."""
+"""The robot's sensors as a whole: messages in, frames that know where they were taken out."""
 
-import contextlib
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array, Message
-from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.sensors.camera import Calibration, Camera
-from lifelong_depth_ros.sensors.clouds import (
-    ReadPoints,
-    Sweep,
-    decode_cloud,
-    decode_scan,
-    stamp_ns,
-)
-from lifelong_depth_ros.sensors.depth_images import decode_depth
+from lifelong_depth_ros.sensors.axes import OPTICAL_FROM_BODY, has_body_axes
+from lifelong_depth_ros.sensors.camera import NO_SHIFT, Calibration, Camera
+from lifelong_depth_ros.sensors.clouds import ReadPoints, has_point_times, stamp_ns
 from lifelong_depth_ros.sensors.frames import Frame
-from lifelong_depth_ros.sensors.images import ConvertImage, decode_image
-from lifelong_depth_ros.sensors.projection import project, remove_hidden, to_pixels
-from lifelong_depth_ros.sensors.rectify import rectify_depth
+from lifelong_depth_ros.sensors.images import BitDepth, ConvertImage, decode_image
+from lifelong_depth_ros.sensors.mounting import Mounting
 from lifelong_depth_ros.sensors.transforms import (
-    OPTICAL_FROM_BODY,
+    LATE_NS,
     MissingTransformError,
     TransformTree,
     frame_name,
-    transform_points,
 )
 from lifelong_depth_ros.settings import CameraSettings
 
-MOTION_STEP_S = 0.005
-SAME_PLACE_M = 0.005
 USUAL_SWEEP_NS = 200 * 10**6
+MIN_HEIGHT_M = 0.03
 
 
 @dataclass(frozen=True)
@@ -55,6 +43,15 @@ class Stamped:
         return frame_name(self.message.header.frame_id)
 
 
+@dataclass(frozen=True)
+class Placement:
+    """What tf says about an image's frame at one time."""
+
+    body_axes: bool
+    on_ground: Array | None  # 4×4, from its optical axes into the ground's frame
+    in_odometry: Array | None
+
+
 class Rig:
     def __init__(
         self, decoders: Decoders, settings: CameraSettings, image_topic: str, depth_topic: str = ""
@@ -62,88 +59,110 @@ class Rig:
         self.tf = TransformTree()
         self.calibration = Calibration(settings, image_topic)
         self.depth_calibration = Calibration(CameraSettings(), depth_topic)
-        self._decoders = decoders
-        self._axes = settings.camera_axes
+        self.decoders = decoders
+        self._settings = settings
+        self._bit_depth = BitDepth()
+        self._axes: dict[str, tuple[int, bool]] = {}
 
-    def frame(self, image: Message, info: Message = None) -> Frame:
-        rgb = decode_image(image, self._decoders.convert_image)
+    def decode(self, image: Message) -> Array:
+        return decode_image(image, self.decoders.convert_image, self._bit_depth)
+
+    def frame(
+        self,
+        image: Message,
+        info: Message = None,
+        placement: Placement | None = None,
+        rgb: Array | None = None,
+    ) -> Frame:
+        """An image that has waited brings the `info` and the `placement` of its time."""
+        rgb = self.decode(image) if rgb is None else rgb
+        item = Stamped(image, stamp_ns(image))
+        placement = placement or self.placement(item)
         camera = self.calibration.camera(rgb.shape[1], rgb.shape[0], info)
-        return Frame(rgb, camera, stamp_ns(image), image.header.frame_id)
+        camera = self.placed(camera, item, placement)
+        frame_id, body_axes = image.header.frame_id, placement.body_axes
+        return Frame(rgb, camera, item.stamp_ns, frame_id, body_axes, placement.in_odometry)
 
-    def labeller(self, image: Stamped, ranges: Stamped) -> Callable[[Camera], Array]:
-        """Checks that tf connects the two, and puts off the costly part."""
-        mounting = self.tf.lookup(image.frame, ranges.frame or image.frame, image.stamp_ns)
-        return partial(self._labels, image, ranges, mounting)
+    def placement(self, image: Stamped) -> Placement:
+        body_axes = self._has_body_axes(image.frame)
+
+        def pose_in(target: str | None) -> Array | None:
+            if target is None:
+                return None
+            try:
+                pose = self.tf.lookup(target, image.frame, image.stamp_ns, LATE_NS)
+            except MissingTransformError:
+                return None
+            return pose @ OPTICAL_FROM_BODY.T if body_axes else pose
+
+        targets = self._ground_frame(image.frame), self.fixed_frame(image.frame)
+        return Placement(body_axes, *map(pose_in, targets))
+
+    def placed(self, camera: Camera, image: Stamped, placement: Placement | None = None) -> Camera:
+        """The calibrated `camera` with what tf adds."""
+        placement = placement or self.placement(image)
+        if any(camera.shift) and self._tf_has_baseline(camera, image, placement.body_axes):
+            camera = replace(camera, shift=NO_SHIFT)
+        if placement.on_ground is None:
+            return camera
+        up = np.reshape(camera.rotation, (3, 3)) @ placement.on_ground[2, :3]
+        mounting = Mounting.from_down(placement.on_ground[2, 3] - up @ camera.shift, -up)
+        if mounting.height_m < MIN_HEIGHT_M:  # then the base frame is not on the ground
+            return replace(camera, turns=mounting.turns)
+        return replace(camera, mounting=mounting)
+
+    def why_no_mounting(self, frame_id: str, stamp: int) -> str:
+        """Empty if tf gives the camera's height above the ground."""
+        frame = frame_name(frame_id)
+        ground = self._ground_frame(frame)
+        try:
+            height_m = self.tf.lookup(ground, frame, stamp, LATE_NS)[2, 3]
+        except MissingTransformError as error:
+            return str(error)
+        if height_m >= MIN_HEIGHT_M:
+            return ""
+        return (
+            f"tf puts the camera {height_m:.2f} m above {ground!r}, so that frame is not on the "
+            "ground. Publish base_footprint, or set base_frame."
+        )
+
+    def fixed_frame(self, frame: str) -> str | None:
+        """The frame above `frame` that stays where it is while the robot moves, if any."""
+        return self.tf.fixed_frame(frame, frame_name(self._settings.odom_frame))
 
     def awaits_odometry(self, image: Stamped, ranges: Stamped) -> bool:
-        """Whether tf has odometry that does not yet reach the end of the sweep."""
-        fixed = self.tf.fixed_frame(image.frame)
-        try:
-            if fixed is not None:
-                self.tf.lookup(fixed, image.frame, ranges.stamp_ns + USUAL_SWEEP_NS)
-        except MissingTransformError:
-            return True
-        return False
+        """Whether tf has motion that does not yet reach the image and the end of the sweep."""
+        fixed = self.fixed_frame(image.frame)
+        end_ns = ranges.stamp_ns + USUAL_SWEEP_NS * has_point_times(ranges.message)
+        end_ns = max(image.stamp_ns, end_ns)
+        return fixed is not None and self.tf.is_behind(image.frame, fixed, end_ns)
 
-    def _labels(self, image: Stamped, ranges: Stamped, mounting: Array, camera: Camera) -> Array:
-        message = ranges.message
-        if hasattr(message, "point_step"):
-            sweep = decode_cloud(message, self._decoders.read_points)
-        elif hasattr(message, "ranges"):
-            sweep = decode_scan(message)
-        else:
-            depth = decode_depth(message)
-            if np.allclose(mounting, np.eye(4), atol=1e-3) and self._is_registered(depth, camera):
-                return rectify_depth(depth, camera, camera.size)
-            sweep = self._depth_points(depth)
-        points = self._at_exposure(sweep, image, ranges, mounting)
-        if self._is_body_frame(image.frame, points, camera):
-            points = transform_points(OPTICAL_FROM_BODY, points)
-        labels = project(points, camera)
-        has_parallax = np.linalg.norm(mounting[:3, 3]) > SAME_PLACE_M
-        return remove_hidden(labels, camera) if has_parallax else labels
+    def _ground_frame(self, frame: str) -> str:
+        """base_link is often at the axle, and then REP 120's base_footprint lies below it."""
+        base = frame_name(self._settings.base_frame)
+        footprint = base.replace("base_link", "base_footprint")
+        return self.tf.find(footprint, frame) or self.tf.find(base, frame) or base
 
-    def _is_registered(self, depth: Array, camera: Camera) -> bool:
-        """A depth image in the camera's frame shares its pixels, unless its CameraInfo differs."""
-        height, width = depth.shape
-        if self.depth_calibration.info is None:
-            camera.for_image(width, height)
-            return True
-        own, shared = self.depth_calibration.camera(width, height), camera.resized(width, height)
-        return own.lens == shared.lens and np.allclose(own.intrinsics, shared.intrinsics, atol=1)
+    def _has_body_axes(self, frame: str) -> bool:
+        if self._settings.camera_axes != "auto":
+            return self._settings.camera_axes == "body"
+        # Decided once for each shape of the tree, so that a moving joint cannot flip the axes.
+        revision = self.tf.revision
+        known = self._axes.get(frame)
+        if known is None or known[0] != revision:
+            known = revision, has_body_axes(self.tf, frame, self._ground_frame(frame))
+            self._axes = dict([*self._axes.items()][-8:]) | {frame: known}
+        return known[1]
 
-    def _depth_points(self, depth: Array) -> Sweep:
-        if self.depth_calibration.info is None:
-            raise DepthError(
-                "The depth image is in another frame than the camera and has no CameraInfo. "
-                "Publish camera_info beside it, or use depth that is registered to the image."
-            )
-        camera = self.depth_calibration.camera(depth.shape[1], depth.shape[0])
-        depth = rectify_depth(depth, camera, camera.size)
-        rows, columns = np.nonzero(depth)
-        points = camera.back_project(columns, rows, depth[rows, columns]).astype(np.float32)
-        return Sweep(points, np.zeros(len(points), np.float32))
+    def _tf_has_baseline(self, camera: Camera, image: Stamped, body_axes: bool) -> bool:
+        """Whether a right camera has a frame of its own, or bears the left one's, as ROS asks."""
+        other = np.array(camera.shift) @ np.reshape(camera.rotation, (3, 3))
+        other = other @ OPTICAL_FROM_BODY[:3, :3] if body_axes else other
+        places = [pose[:3, 3] for pose in self.tf.poses_around(image.frame).values()]
 
-    def _at_exposure(self, sweep: Sweep, image: Stamped, ranges: Stamped, mounting: Array) -> Array:
-        """Points in the camera's frame at the image's time, moved by odometry if tf has it."""
-        fixed = self.tf.fixed_frame(image.frame)
-        if fixed is not None and len(sweep.points):
-            steps = np.rint(sweep.times_s / MOTION_STEP_S).astype(np.int16)
-            moved = np.empty_like(sweep.points)
-            with contextlib.suppress(MissingTransformError):
-                to_camera = self.tf.lookup(image.frame, fixed, image.stamp_ns)
-                for step in np.unique(steps).tolist():
-                    stamp = ranges.stamp_ns + round(step * MOTION_STEP_S * 1e9)
-                    motion = to_camera @ self.tf.lookup(fixed, ranges.frame, stamp)
-                    chosen = np.flatnonzero(steps == step)
-                    moved[chosen] = transform_points(motion, sweep.points[chosen])
-                return moved
-        return transform_points(mounting, sweep.points)
+        def has_frame_at(place: Array) -> bool:
+            return any(np.linalg.norm(at - place) < 0.1 * np.linalg.norm(place) for at in places)
 
-    def _is_body_frame(self, frame: str, points: Array, camera: Camera) -> bool:
-        """Simulators name an x-forward link. Taken as optical, it looks up and sees no points."""
-        if self._axes != "auto" or "optical" in frame:
-            return self._axes == "body"
-        probe = points[:: len(points) // 2000 + 1]
-        as_body = len(to_pixels(transform_points(OPTICAL_FROM_BODY, probe), camera)[2])
-        return as_body > 10 * len(to_pixels(probe, camera)[2])
+        if has_frame_at(other) != has_frame_at(-other):
+            return has_frame_at(other)
+        return re.findall("left|right", image.frame.lower())[-1:] == ["right"]

@@ -1,7 +1,10 @@
 """A tf tree without ROS, so that bags and live topics give the same poses."""
 
 import bisect
+import math
+import threading
 from collections.abc import Sequence
+from itertools import takewhile
 
 import cv2
 import numpy as np
@@ -15,7 +18,9 @@ MAX_HISTORY = 20_000
 CLOCK_JUMP_NS = 10**9
 # The newest pose stands in for this long, since odometry is published a little late.
 HOLD_NS = 20 * 10**6
-OPTICAL_FROM_BODY = np.array([[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]], float)
+# How long it may where waiting would delay depth, and a pose that is nearly right beats none.
+LATE_NS = 250 * 10**6
+LONGEST_GAP_NS = 2 * 10**9  # nothing is known of the motion within a longer one
 
 Pose = tuple[float, ...]  # x, y, z, then the quaternion's x, y, z, w
 
@@ -46,25 +51,46 @@ def transform_points(matrix: Array, points: Array) -> Array:
 
 
 class TransformTree:
+    """One thread may add while others look up. A stamp of 0 asks for the newest poses."""
+
     def __init__(self) -> None:
+        self.revision = 0  # counts changes to the tree's shape and to its static poses
         self._parents: dict[str, str] = {}
         self._static: dict[str, Pose] = {}
         self._moving: dict[str, list[tuple[int, Pose]]] = {}
+        self._invalid = ""
+        self._lock = threading.RLock()
 
     def add(self, message: Message, static: bool) -> None:
         """Takes a TFMessage. Invalid poses are skipped, as tf2 does."""
-        for item in message.transforms:
-            child = frame_name(item.child_frame_id)
-            t, q = item.transform.translation, item.transform.rotation
-            pose = (t.x, t.y, t.z, q.x, q.y, q.z, q.w)
-            if not (abs(sum(pose)) < 1e12 and any(pose[3:])):
-                continue
-            self._parents[child] = frame_name(item.header.frame_id)
-            stamp = stamp_ns(item)
-            if static or stamp == 0:
-                self._static[child] = pose
-            else:
-                self._remember(self._moving.setdefault(child, []), stamp, pose)
+        with self._lock:
+            for item in message.transforms:
+                self._add(item, static)
+
+    def _add(self, item: Message, static: bool) -> None:
+        parent, child = frame_name(item.header.frame_id), frame_name(item.child_frame_id)
+        t, q = item.transform.translation, item.transform.rotation
+        norm, stamp = math.hypot(q.x, q.y, q.z, q.w), stamp_ns(item)
+        if not (abs(norm - 1) < 0.05 and math.hypot(t.x, t.y, t.z) < 1e12 and parent != child):
+            self._invalid = (
+                f" The transform from {parent!r} to {child!r} was ignored: it needs two frames, "
+                f"finite numbers and a quaternion of length 1 (it has {norm:.2f})."
+            )
+            return
+        pose = (t.x, t.y, t.z, q.x / norm, q.y / norm, q.z / norm, q.w / norm)
+        if not static and not stamp and child in self._moving:
+            return  # an unstamped pose stands in only until there are stamped ones
+        is_fixed = static or not stamp
+        if self._parents.get(child) != parent or is_fixed != (child in self._static):
+            self._moving.pop(child, None)
+            self._static.pop(child, None)
+            self._parents[child] = parent
+            self.revision += 1
+        if is_fixed:
+            self.revision += static and self._static.get(child) != pose
+            self._static[child] = pose
+        else:
+            self._remember(self._moving.setdefault(child, []), stamp, pose)
 
     @staticmethod
     def _remember(history: list[tuple[int, Pose]], stamp: int, pose: Pose) -> None:
@@ -81,52 +107,90 @@ class TransformTree:
             chain.append(parent)
         return chain
 
-    def fixed_frame(self, frame: str) -> str | None:
-        """The odometry frame above `frame`, if there is one. A map frame jumps, so comes last."""
+    def _connected(self, frame: str) -> list[str]:
+        """`frame` and its ancestors, then the rest of their tree."""
         chain = self._ancestry(frame)
-        above_motion = [self._parents[child] for child in chain if child in self._moving]
-        return next((name for name in chain[1:] if "odom" in name), None) or (
-            above_motion[-1] if above_motion else None
-        )
+        others = (name for name in self._parents if name not in chain)
+        return chain + [name for name in others if self._ancestry(name)[-1] == chain[-1]]
 
-    def lookup(self, target: str, source: str, stamp: int) -> Array:
+    def children(self, frame: str) -> list[str]:
+        with self._lock:
+            return [child for child, parent in self._parents.items() if parent == frame]
+
+    def find(self, name: str, near: str) -> str | None:
+        """The frame called `name` in the tree of `near`, under the same robot's prefix if any."""
+        with self._lock:
+            chain = self._ancestry(near)
+            prefixes = (frame[: frame.rfind("/") + 1] for frame in chain)
+            for candidate in dict.fromkeys([*(prefix + name for prefix in prefixes), name]):
+                if self._ancestry(candidate)[-1] == chain[-1]:
+                    return candidate
+        return None
+
+    def poses_around(self, frame: str) -> dict[str, Array]:
+        """The newest matrix into `frame` from each other frame of its tree."""
+        with self._lock:
+            return {name: self.lookup(frame, name, 0) for name in self._connected(frame)[1:]}
+
+    def fixed_frame(self, frame: str, odom: str) -> str | None:
+        """The odometry frame above `frame`, if there is one. A map frame jumps, so comes last."""
+        with self._lock:
+            chain = self._ancestry(frame)
+            above_motion = [self._parents[child] for child in chain if child in self._moving]
+        named = [name for name in chain[1:] if odom in name]
+        return next(iter([odom] * (odom in named) + named + above_motion[::-1]), None)
+
+    def is_behind(self, frame: str, fixed: str, stamp: int) -> bool:
+        """Whether a moving frame between the two has yet to be heard of for `stamp`."""
+        with self._lock:
+            below = takewhile(lambda name: name != fixed, self._ancestry(frame))
+            moving = (name for name in below if name in self._moving)
+            return any(self._moving[name][-1][0] + HOLD_NS < stamp for name in moving)
+
+    def lookup(self, target: str, source: str, stamp: int, hold_ns: int = HOLD_NS) -> Array:
         """The 4×4 matrix that takes points from `source` into `target` at `stamp`."""
-        up, down = self._ancestry(source), self._ancestry(target)
-        common = next((frame for frame in up if frame in down), None)
-        if common is None:
-            known = ", ".join(sorted({*self._parents, *self._parents.values()})[:12]) or "none"
-            raise MissingTransformError(
-                f"No transform from {source!r} to {target!r} (frames in tf: {known}). Publish "
-                "the sensors' mounting on /tf_static."
+        with self._lock:
+            up, down = self._ancestry(source), self._ancestry(target)
+            common = next((frame for frame in up if frame in down), None)
+            if common is None:
+                known = ", ".join(sorted({*self._parents, *self._parents.values()})[:12]) or "none"
+                raise MissingTransformError(
+                    f"No transform from {source!r} to {target!r} (frames in tf: {known}). Publish "
+                    f"the sensors' mounting on /tf_static.{self._invalid}"
+                )
+            from_source, from_target = (
+                self._compose(chain[: chain.index(common)], stamp, hold_ns) for chain in (up, down)
             )
-        from_source = self._compose(up[: up.index(common)], stamp)
-        matrix: Array = np.linalg.solve(
-            self._compose(down[: down.index(common)], stamp), from_source
-        )
+        matrix: Array = np.linalg.solve(from_target, from_source)
         return matrix
 
-    def _compose(self, children: list[str], stamp: int) -> Array:
+    def _compose(self, children: list[str], stamp: int, hold_ns: int) -> Array:
         matrix = np.eye(4)
         for child in children:
-            matrix = pose_matrix(self._static.get(child) or self._pose_at(child, stamp)) @ matrix
+            pose = self._static.get(child) or self._pose_at(child, stamp, hold_ns)
+            matrix = pose_matrix(pose) @ matrix
         return matrix
 
-    def _pose_at(self, child: str, stamp: int) -> Array:
+    def _pose_at(self, child: str, stamp: int, hold_ns: int) -> Array:
         history = self._moving[child]
-        first, last = history[0][0], history[-1][0]
-        if not first - HOLD_NS <= stamp <= last + HOLD_NS:
-            raise MissingTransformError(
-                f"No transform for {child!r} at {stamp / 1e9:.3f} s; tf has {first / 1e9:.3f} to "
-                f"{last / 1e9:.3f} s. Check that tf and the sensors use one clock."
-            )
+        stamp = stamp or history[-1][0]
         index = bisect.bisect(history, (stamp,))
         (start, before), (end, after) = (
             history[max(index - 1, 0)],
             history[min(index, len(history) - 1)],
         )
-        if start == end:
-            return np.array(before)
-        a, b = np.array(before), np.array(after)
-        if a[3:] @ b[3:] < 0:  # q and -q are one rotation
-            b[3:] *= -1
-        return a + (b - a) * ((stamp - start) / (end - start))
+        if start != end and end - start <= LONGEST_GAP_NS:
+            a, b = np.array(before), np.array(after)
+            if a[3:] @ b[3:] < 0:  # q and -q are one rotation
+                b[3:] *= -1
+            return a + (b - a) * ((stamp - start) / (end - start))
+        away_ns, nearest = min((abs(stamp - start), before), (abs(stamp - end), after))
+        # Some robots repeat a fixed mounting on /tf, and only now and then.
+        is_constant = len(history) > 1 and history[0][1] == before == after == history[-2][1]
+        if away_ns > (LONGEST_GAP_NS if is_constant else hold_ns):
+            raise MissingTransformError(
+                f"No transform for {child!r} at {stamp / 1e9:.3f} s; the nearest in tf is "
+                f"{away_ns / 1e9:.3f} s away. Check that it is still published, and that tf and "
+                "the sensors use one clock."
+            )
+        return np.array(nearest)

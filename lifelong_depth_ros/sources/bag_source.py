@@ -1,5 +1,6 @@
 """A bag's frames and labels, through the same sensor code as live topics."""
 
+from collections import deque
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,15 +10,18 @@ from rosbags.image import image_to_cvimage
 
 from lifelong_depth_ros.arrays import Message
 from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.evidence.ranges import range_labels
 from lifelong_depth_ros.sensors.frames import Frame, Labelled
 from lifelong_depth_ros.sensors.pairing import Pairer
 from lifelong_depth_ros.sensors.rig import Decoders, Rig
+from lifelong_depth_ros.sensors.transforms import LATE_NS
 from lifelong_depth_ros.settings import CameraSettings, PairingSettings, SourceSettings
 from lifelong_depth_ros.sources.bags import Bag
 from lifelong_depth_ros.sources.source import Source, skipping_bad
 from lifelong_depth_ros.sources.topics import Topics
 
 DECODERS = Decoders(image_to_cvimage, read_points)
+MAX_HELD_BACK = 64
 
 
 class BagSource(Source):
@@ -61,19 +65,33 @@ class BagSource(Source):
         rig = Rig(DECODERS, self._camera, self.topics.image, depth_topic)
         for topic in self.info_topics:  # the first may come after the first image
             rig.calibration.update(self.bag.first(topic))
+        for _, _, message in self.messages([t for t in self.topics.tf if t.endswith("tf_static")]):
+            rig.tf.add(message, static=True)
         return rig
+
+    def _sensor_messages(self, rig: Rig, topics: list[str]) -> Iterator[tuple[str, int, Message]]:
+        """The messages of `topics`, with the rig kept up to date. tf runs ahead, as it is late."""
+        held: deque[tuple[str, int, Message]] = deque()
+
+        def release(until_ns: float) -> Iterator[tuple[str, int, Message]]:
+            while held and (held[0][1] < until_ns or len(held) > MAX_HELD_BACK):
+                if (item := held.popleft())[0] in topics:
+                    yield item
+                else:
+                    rig.calibration.update(item[2])
+
+        for topic, arrival, message in self.messages([*topics, *self.info_topics, *self.topics.tf]):
+            yield from release(arrival - LATE_NS)
+            if topic in self.topics.tf:
+                rig.tf.add(message, static=topic.endswith("tf_static"))
+            else:
+                held.append((topic, arrival, message))
+        yield from release(float("inf"))
 
     def frames(self) -> Iterator[Frame]:
         rig, found = self._rig(), False
-
-        def images() -> Iterator[Message]:
-            for topic, _, message in self.messages([self.topics.image, *self.info_topics]):
-                if topic == self.topics.image:
-                    yield message
-                else:
-                    rig.calibration.update(message)
-
-        for frame in skipping_bad(rig.frame, images()):
+        images = (message for _, _, message in self._sensor_messages(rig, [self.topics.image]))
+        for frame in skipping_bad(rig.frame, images):
             found = True
             yield frame
         if not found:
@@ -81,24 +99,12 @@ class BagSource(Source):
 
     def labelled(self) -> Iterator[Labelled]:
         topics = self.topics
-        pairer = Pairer(self._rig(topics.ranges), self._pairing)
-        static = [name for name in topics.tf if name.endswith("tf_static")]
-        for _, _, message in self.messages(static):
-            pairer.rig.tf.add(message, static=True)
+        pairer = Pairer(self._rig(topics.ranges), self._pairing, range_labels)
         if topics.depth_info:
             pairer.rig.depth_calibration.update(self.bag.first(topics.depth_info))
-        for topic, arrival, message in self.messages(
-            [topics.image, topics.ranges, *self.info_topics, *topics.tf]
-        ):
-            if topic == topics.image:
-                pairer.add_image(message, arrival)
-            elif topic == topics.ranges:
-                pairer.add_ranges(message, arrival)
-            elif topic in topics.tf:
-                pairer.rig.tf.add(message, static=topic in static)
-                continue
-            else:
-                pairer.rig.calibration.update(message)
+        sensors = self._sensor_messages(pairer.rig, [topics.image, topics.ranges])
+        for topic, arrival, message in sensors:
+            (pairer.add_image if topic == topics.image else pairer.add_ranges)(message, arrival)
             yield from pairer.pairs()
         yield from pairer.pairs(final=True)
         if not pairer.paired:

@@ -7,10 +7,10 @@ import numpy as np
 
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.evidence.projection import project, remove_hidden
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.frames import Labelled
 from lifelong_depth_ros.sensors.limits import check_file_size
-from lifelong_depth_ros.sensors.projection import project, remove_hidden
 from lifelong_depth_ros.sensors.transforms import transform_points
 from lifelong_depth_ros.sources.datasets import DataSet, read_frame
 

@@ -17,7 +17,8 @@ def to_pixels(points: Array, camera: Camera) -> tuple[Array, Array, Array]:
 
     The pinhole is the rectified one, so distortion cannot fold outside points into the image.
     """
-    scaled = transform_points(camera.matrix @ np.reshape(camera.rotation, (3, 3)), points)
+    pose = np.column_stack([np.reshape(camera.rotation, (3, 3)), camera.shift])
+    scaled = transform_points(camera.matrix @ pose, points)
     x, y, z = scaled.take(np.flatnonzero(scaled[:, 2] > NEAREST_LABEL_M), axis=0).T
     columns, rows = np.rint(x / z), np.rint(y / z)
     inside = (columns >= 0) & (columns < camera.width) & (rows >= 0) & (rows < camera.height)

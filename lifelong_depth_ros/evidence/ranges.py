@@ -1,0 +1,160 @@
+"""Depth labels from a cloud, a scan or a depth image."""
+
+import contextlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.evidence.projection import project, remove_hidden, to_pixels
+from lifelong_depth_ros.sensors.axes import OPTICAL_FROM_BODY
+from lifelong_depth_ros.sensors.camera import Camera
+from lifelong_depth_ros.sensors.clouds import Sweep, decode_cloud, decode_scan
+from lifelong_depth_ros.sensors.depth_images import decode_depth
+from lifelong_depth_ros.sensors.rectify import rectify_depth
+from lifelong_depth_ros.sensors.rig import Rig, Stamped
+from lifelong_depth_ros.sensors.transforms import MissingTransformError, transform_points
+
+MOTION_STEP_S = 0.005
+SAME_PLACE_M = 0.005
+FEW_POINTS = 20
+
+
+def range_labels(rig: Rig, image: Stamped, ranges: Stamped) -> "RangeLabels":
+    """Checks that tf connects the two, and puts off the costly part."""
+    extrinsics = rig.tf.lookup(image.frame, ranges.frame or image.frame, image.stamp_ns)
+    return RangeLabels(rig, image, ranges, extrinsics, rig.placement(image).body_axes)
+
+
+@dataclass(frozen=True)
+class RangeLabels:
+    rig: Rig
+    image: Stamped
+    ranges: Stamped
+    extrinsics: Array  # from the range sensor's frame into the image's
+    body_axes: bool
+
+    def __call__(self, camera: Camera) -> Array:
+        """Metres in the rectified image, 0 where there is no label."""
+        if self._is_depth_image:
+            depth = decode_depth(self.ranges.message)
+            if self._is_registered(depth, camera):
+                return rectify_depth(depth, camera, camera.size)
+            points = self._at_exposure(self._depth_points(depth))
+        else:
+            points = self._at_exposure(self._sweep())
+        body_axes = self.body_axes
+        if self.ranges.frame in ("", self.image.frame):
+            # Simulators fill such a cloud along either axes, whatever its frame is in tf.
+            body_axes ^= _other_axes_fit(points, camera, body_axes)
+        labels = project(_optical(points, body_axes), camera)
+        apart_m = np.linalg.norm(self.extrinsics[:3, 3]) + np.linalg.norm(camera.shift)
+        return remove_hidden(labels, camera) if apart_m > SAME_PLACE_M else labels
+
+    def why_few(self, camera: Camera) -> str:
+        """The cause, for a frame that has few labels or none."""
+        if self._is_depth_image:
+            depth = decode_depth(self.ranges.message)
+            if (valid := np.count_nonzero(depth)) < FEW_POINTS:
+                return (
+                    f"The depth image has {valid or 'no'} valid pixels. Check that the depth "
+                    "camera is uncovered and the scene within its range, and, for compressedDepth, "
+                    "the publisher's depth_max."
+                )
+            sweep = self._depth_points(depth, camera)
+        else:
+            sweep = self._sweep()
+        if len(sweep.points) < FEW_POINTS:
+            kind = "scan" if hasattr(self.ranges.message, "ranges") else "cloud"
+            return (
+                f"The {kind} has {len(sweep.points) or 'no'} valid points: the rest are NaN, zero "
+                "or out of range. Check that the range sensor is uncovered, and its driver."
+            )
+        points = self._at_exposure(sweep)
+        if _other_axes_fit(points, camera, self.body_axes):
+            taken, other = ("x", "optical") if self.body_axes else ("z", "body")
+            return (
+                f"The range data misses the image if {self.image.frame!r} looks along {taken}, but "
+                f"fits other axes. Set camera_axes to {other}, or correct the mounting in tf."
+            )
+        seen = len(to_pixels(_optical(points, self.body_axes), camera)[2])
+        return (
+            f"Of {len(points):,} points from {self.ranges.frame!r}, {seen or 'none'} fall in the "
+            "image. Check the mounting in tf, and that both sensors face the same way."
+        )
+
+    @property
+    def _is_depth_image(self) -> bool:
+        return not any(hasattr(self.ranges.message, name) for name in ("point_step", "ranges"))
+
+    def _sweep(self) -> Sweep:
+        message = self.ranges.message
+        if hasattr(message, "ranges"):
+            return decode_scan(message)
+        return decode_cloud(message, self.rig.decoders.read_points)
+
+    def _depth_camera(self, depth: Array) -> Camera:
+        camera = self.rig.depth_calibration.camera(depth.shape[1], depth.shape[0])
+        return self.rig.placed(camera, self.ranges)
+
+    def _is_registered(self, depth: Array, camera: Camera) -> bool:
+        """A depth image in the camera's frame shares its pixels, unless its CameraInfo differs."""
+        height, width = depth.shape
+        if not np.allclose(self.extrinsics, np.eye(4), atol=1e-3):
+            return False
+        if self.rig.depth_calibration.info is None:
+            camera.for_image(width, height)
+            return True
+        own, shared = self._depth_camera(depth), camera.resized(width, height)
+        return (
+            own.lens == shared.lens
+            and np.allclose(own.intrinsics, shared.intrinsics, atol=1)
+            and np.allclose(own.shift, shared.shift, atol=SAME_PLACE_M)
+        )
+
+    def _depth_points(self, depth: Array, otherwise: Camera | None = None) -> Sweep:
+        if self.rig.depth_calibration.info is not None:
+            camera = self._depth_camera(depth)
+        elif otherwise is not None:
+            camera = otherwise
+        else:
+            raise DepthError(
+                "The depth image is in another frame than the camera and has no CameraInfo. "
+                "Publish camera_info beside it, or use depth that is registered to the image."
+            )
+        depth = rectify_depth(depth, camera, camera.size)
+        rows, columns = np.nonzero(depth)
+        points = camera.back_project(columns, rows, depth[rows, columns]).astype(np.float32)
+        if self.rig.placement(self.ranges).body_axes:
+            points = transform_points(OPTICAL_FROM_BODY.T, points)
+        return Sweep(points, np.zeros(len(points), np.float32))
+
+    def _at_exposure(self, sweep: Sweep) -> Array:
+        """Points in the camera's frame at the image's time, moved by odometry if tf has it."""
+        tf, image, ranges = self.rig.tf, self.image, self.ranges
+        fixed = self.rig.fixed_frame(image.frame)
+        if fixed is not None and len(sweep.points):
+            steps = np.rint(sweep.times_s / MOTION_STEP_S).astype(np.int16)
+            moved = np.empty_like(sweep.points)
+            with contextlib.suppress(MissingTransformError):
+                to_camera = tf.lookup(image.frame, fixed, image.stamp_ns)
+                for step in np.unique(steps).tolist():
+                    stamp = ranges.stamp_ns + round(step * MOTION_STEP_S * 1e9)
+                    motion = to_camera @ tf.lookup(fixed, ranges.frame, stamp)
+                    chosen = np.flatnonzero(steps == step)
+                    moved[chosen] = transform_points(motion, sweep.points[chosen])
+                return moved
+        return transform_points(self.extrinsics, sweep.points)
+
+
+def _optical(points: Array, body_axes: bool) -> Array:
+    return transform_points(OPTICAL_FROM_BODY, points) if body_axes else points
+
+
+def _other_axes_fit(points: Array, camera: Camera, body_axes: bool) -> bool:
+    probe = points[:: len(points) // 2000 + 1]
+    taken, other = (
+        len(to_pixels(_optical(probe, body), camera)[2]) for body in (body_axes, not body_axes)
+    )
+    return other > 10 * taken

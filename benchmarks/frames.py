@@ -12,10 +12,11 @@ from common import show, side_by_side
 from lifelong_depth_ros.inference.estimator import Estimator
 from lifelong_depth_ros.inference.models import Models
 from lifelong_depth_ros.learning.trainer import has_bf16
-from lifelong_depth_ros.model.backbones import BACKBONES, rays
+from lifelong_depth_ros.model.backbones import BACKBONES, RESNET34
 from lifelong_depth_ros.model.metres import UNCALIBRATED, to_metres
 from lifelong_depth_ros.model.networks import load_head, weights_of
-from lifelong_depth_ros.model.resnet import PaperEncoder, PaperHead
+from lifelong_depth_ros.model.rays import rays
+from lifelong_depth_ros.paper.resnet import PaperEncoder, PaperHead
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.frames import Frame
 from lifelong_depth_ros.sensors.rectify import resize
@@ -102,7 +103,7 @@ def run(data: Path, work: Path, device: str) -> None:
         f"e{n}": replace(starter, keys=random.permuted(starter.keys, axis=1)) for n in range(49)
     }
     paper_head = Environment(
-        weights_of(load_head("resnet34")), np.ones((1, 512)), np.ones(512), UNCALIBRATED
+        weights_of(load_head(RESNET34)), np.ones((1, 512)), np.ones(512), UNCALIBRATED
     )
     paper = _store_of(work / "paper", "resnet34", dict.fromkeys("abc", paper_head))
     small = sample_frame(data, 304, 228)
@@ -140,11 +141,11 @@ def _stages(store: Store, starter: Environment, frame: Frame, device: str) -> No
         rays(frame.camera.resized(*inner), models.backbone.cell),
     )
     engine.encode(image)
-    maps = engine.decode(starter, grid, True)
+    maps = engine.decode(starter.head, grid, True)
     stages = {
         "resize": lambda: resize(frame.image, inner),
         "encoder": lambda: engine.encode(image),
-        "head": lambda: engine.decode(starter, grid, True),
+        "head": lambda: engine.decode(starter.head, grid, True),
         "edges, error bars, full size": lambda: to_metres(
             maps, starter.calibration, 0.5, size, True
         ),

@@ -14,10 +14,10 @@ from common import command, show
 from lifelong_depth_ros.inference.estimator import Estimator
 from lifelong_depth_ros.learning.plan import make_plan
 from lifelong_depth_ros.learning.progress import ignore
-from lifelong_depth_ros.learning.strategies import EPOCHS, Finetune
-from lifelong_depth_ros.learning.streams import BATCH
 from lifelong_depth_ros.learning.trainer import train
 from lifelong_depth_ros.model.networks import load_head
+from lifelong_depth_ros.paper.strategies import EPOCHS, Finetune
+from lifelong_depth_ros.paper.streams import BATCH
 from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
 from lifelong_depth_ros.sources.opening import open_source
 from lifelong_depth_ros.sources.staging import stage

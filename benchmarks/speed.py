@@ -11,7 +11,7 @@ from pathlib import Path
 
 from common import processor, show
 
-from lifelong_depth_ros.inference.engine import resolve_device
+from lifelong_depth_ros.engines.devices import resolve_device
 
 PARTS = ("frames", "learning", "nodes")
 

@@ -22,6 +22,10 @@
     image_is: "auto"
     # Axes of the image's tf frame: optical (z forward) or body (x forward). (auto, optical, body)
     camera_axes: "auto"
+    # The robot's tf frame, which gives the mounting.
+    base_frame: "base_link"
+    # The tf frame in which the robot moves.
+    odom_frame: "odom"
 
 /**/depth_node:
   ros__parameters:
@@ -39,14 +43,19 @@
     max_gap_s: 0.055
     # Added to the range sensor's stamps, if it has its own clock.
     range_offset_s: 0.0
+    # Lowest height above the ground that counts as an obstacle.
+    obstacle_min_m: 0.2
+    # Greatest height above the ground that counts as an obstacle.
+    obstacle_max_m: 2.0
+    # How far obstacles are scored. 0: 4 m indoors, 25 m outdoors.
+    obstacle_reach_m: 0.0
     # Most new samples for one run; the most alike give way.
     max_samples: 2000
     # Most disk space for all samples.
     disk_budget_mb: 4000
     # What trains, and what protects the rest. (freeze, lifelong, finetune, ewc, joint, single)
     strategy: "freeze"
-    # The encoder of a new store. auto: the store's own, else dinov2-small. (auto, dinov2-small,
-    # resnet34)
+    # The encoder of a new store, such as resnet34. auto: the store's own, else dinov2-small.
     backbone: "auto"
     # A new environment's starting head: a name, none, or auto for the nearest.
     start_from: "auto"

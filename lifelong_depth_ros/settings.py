@@ -157,8 +157,7 @@ class LearnSettings(Settings):
     strategy: str = setting("freeze", "What trains, and what protects the rest.", STRATEGIES)
     backbone: str = setting(
         AUTO,
-        "The encoder of a new store. auto: the store's own, else dinov2-small.",
-        (AUTO, "dinov2-small", "resnet34"),
+        "The encoder of a new store, such as resnet34. auto: the store's own, else dinov2-small.",
     )
     start_from: str = setting(
         AUTO, "A new environment's starting head: a name, none, or auto for the nearest."
@@ -232,6 +231,7 @@ LEARNER_NODE = (
     ComputeSettings,
     CameraSettings,
     PairingSettings,
+    ObstacleSettings,
     RecordSettings,
     LearnSettings,
     LearnerNodeSettings,

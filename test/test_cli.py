@@ -14,8 +14,8 @@ from PIL import ExifTags, Image
 from recordings import CAMERA, PERIOD_NS, START_NS, drive, view, write_bag
 from rosbags.highlevel import AnyReader
 
+from lifelong_depth_ros.engines.runtime import core
 from lifelong_depth_ros.inference.estimator import Estimator
-from lifelong_depth_ros.inference.runtime import core
 from lifelong_depth_ros.sensors.clouds import stamp_ns
 from lifelong_depth_ros.sensors.rectify import resize
 

@@ -1,5 +1,3 @@
-import sys
-
 import cv2
 import numpy as np
 import pytest
@@ -7,17 +5,12 @@ from recordings import CAMERA, view
 
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.inference import outputs
-from lifelong_depth_ros.inference.cpu_engine import cache_file
-from lifelong_depth_ros.inference.engine import open_engine
 from lifelong_depth_ros.inference.estimator import Estimate, Estimator
-from lifelong_depth_ros.inference.reference import TOLERANCES, Reference
 from lifelong_depth_ros.metrics import score_image
 from lifelong_depth_ros.model.metres import Maps, depth_at
 from lifelong_depth_ros.model.routing import Shortlist, Switch, unit_length
-from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.sensors.camera import Camera, Lens
 from lifelong_depth_ros.sensors.frames import Frame
-from lifelong_depth_ros.settings import ComputeSettings
 from lifelong_depth_ros.sources.bags import make
 from lifelong_depth_ros.store.models import Store
 
@@ -159,26 +152,6 @@ def test_millimetres_never_wrap():
         0,
         0,
     ]
-
-
-def test_the_engine_agrees_with_torch_and_a_damaged_cache_is_rebuilt():
-    source, size = EncoderSource("dinov2-small"), (266, 196)
-    engine = open_engine(source, size, ComputeSettings("cpu"))
-    reference = Reference(source, size)
-    assert 0 < reference.disagreement(engine) < TOLERANCES["int8"]
-    reference.image = reference.image[::-1].copy()  # as if the engine computed something else
-    assert reference.disagreement(engine) > TOLERANCES["int8"]
-
-    path = cache_file(source, size, "auto")
-    path.write_bytes(path.read_bytes()[:-9] + b"bit rot..")
-    assert open_engine(source, size, ComputeSettings("cpu")).name == engine.name
-    assert not any("telemetry" in name for name in sys.modules if name.startswith("openvino"))
-
-
-def test_full_precision_survives_the_cache():
-    source, size = EncoderSource("dinov2-small"), (56, 42)
-    engine = open_engine(source, size, ComputeSettings("cpu", precision="full"))
-    assert Reference(source, size).disagreement(engine) < TOLERANCES["full"]
 
 
 def test_wrong_arguments_name_the_cause(estimator):

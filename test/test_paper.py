@@ -13,13 +13,15 @@ import torch
 from recordings import CAMERA, view
 
 from lifelong_depth_ros.inference.estimator import Estimator
-from lifelong_depth_ros.learning import strategies, trainer
-from lifelong_depth_ros.learning.checkpoints import our_name
+from lifelong_depth_ros.learning import trainer
 from lifelong_depth_ros.learning.plan import Known, make_plan
 from lifelong_depth_ros.learning.progress import ignore
+from lifelong_depth_ros.model.backbones import RESNET34
 from lifelong_depth_ros.model.metres import UNCALIBRATED
 from lifelong_depth_ros.model.networks import load_head, weights_of
-from lifelong_depth_ros.model.resnet import PaperEncoder, PaperHead
+from lifelong_depth_ros.paper import strategies
+from lifelong_depth_ros.paper.checkpoints import our_name
+from lifelong_depth_ros.paper.resnet import PaperEncoder, PaperHead
 from lifelong_depth_ros.sensors.rectify import resize
 from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
 from lifelong_depth_ros.sources.staging import stage
@@ -51,7 +53,7 @@ def tiny_strategy(samples, place, **settings):
     plan = make_plan(Store(Path("store")), place, samples[place], settings, ComputeSettings("cpu"))
     plan.pixels = TINY
     torch.manual_seed(0)
-    head = load_head("resnet34")
+    head = load_head(RESNET34)
     head.start_at(plan.profile.median_m, plan.profile.log_focal(plan.size), -math.inf)
     head.start_near_median()
     return plan, head

@@ -4,10 +4,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from lifelong_depth_ros.inference.ranges import PRETRAINED_RANGES, measure_ranges
+from lifelong_depth_ros.engines.ranges import measure_ranges
 from lifelong_depth_ros.learning.progress import evenly
 from lifelong_depth_ros.learning.run import learn
-from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE
+from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE, DINOV2_SMALL
 from lifelong_depth_ros.model.networks import load_encoder
 from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.sensors.rectify import resize
@@ -35,7 +35,7 @@ def main() -> None:
         if options.ranges:
             images = (resize(item.sample().image, (224, 168)) for item in evenly(samples, 24))
             ranges = measure_ranges(load_encoder(EncoderSource(DEFAULT_BACKBONE)), images)
-            (ASSETS / PRETRAINED_RANGES.name).write_bytes(tensors.encode(ranges))
+            (ASSETS / DINOV2_SMALL.activation_ranges).write_bytes(tensors.encode(ranges))
         print(
             learn(
                 store, STARTER, samples, LearnSettings(start_from="none"), ComputeSettings()

@@ -11,7 +11,7 @@ ROOT = Path(__file__).parents[1]
 NODES = {"depth_node": settings.DEPTH_NODE, "learner_node": settings.LEARNER_NODE}
 SECTIONS = {
     "Store and computer": (settings.StoreSettings, settings.ComputeSettings),
-    "Depth": (settings.EstimateSettings, settings.CloudSettings),
+    "Depth": (settings.EstimateSettings, settings.CloudSettings, settings.ObstacleSettings),
     "Sensors": (settings.CameraSettings, settings.PairingSettings),
     "Bags and data sets": (settings.SourceSettings,),
     "Recording and learning": (settings.RecordSettings, settings.LearnSettings),

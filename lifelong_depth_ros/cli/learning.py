@@ -9,14 +9,14 @@ from pathlib import Path
 from tqdm import tqdm
 
 from lifelong_depth_ros.cli.managing import store_of
+from lifelong_depth_ros.engines.devices import resolve_device
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.evaluation import report
-from lifelong_depth_ros.evaluation.study import Place, Study, Variant
 from lifelong_depth_ros.evaluation.tables import format_table
-from lifelong_depth_ros.inference.engine import resolve_device
 from lifelong_depth_ros.learning import team
 from lifelong_depth_ros.learning.progress import overall
 from lifelong_depth_ros.learning.run import learn
+from lifelong_depth_ros.paper import report
+from lifelong_depth_ros.paper.study import Place, Study, Variant
 from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
 from lifelong_depth_ros.sources.staging import stage
 from lifelong_depth_ros.store.files import write_atomically, write_json

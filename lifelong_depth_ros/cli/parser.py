@@ -88,7 +88,12 @@ def build_parser() -> argparse.ArgumentParser:
     )
 
     sub = command(
-        "evaluate", "predicting", "Score depth against ground truth.", *ESTIMATING, *LABELLED
+        "evaluate",
+        "predicting",
+        "Score depth against ground truth.",
+        *ESTIMATING,
+        *LABELLED,
+        settings.ObstacleSettings,
     )
     sub.add_argument("source", metavar="SOURCE", type=Path, help=SOURCE_HELP)
     sub.add_argument("--json", metavar="FILE", type=Path, help="write the scores")
@@ -132,7 +137,7 @@ def build_parser() -> argparse.ArgumentParser:
         "Write an environment as one file, or as ONNX.",
         settings.ComputeSettings,
         settings.CameraSettings,
-        skip=["device", "precision", "camera_axes", "image_is"],
+        skip=["device", "precision", "camera_axes", "image_is", "base_frame", "odom_frame"],
     )
     sub.add_argument("name", metavar="NAME")
     sub.add_argument(
@@ -174,7 +179,7 @@ def build_parser() -> argparse.ArgumentParser:
         action="append",
         help="camera resolution (default: 640x480 and 1280x720)",
     )
-    sub.add_argument("--backbone", default="auto", choices=("auto", "dinov2-small", "resnet34"))
+    sub.add_argument("--backbone", metavar="NAME", default="auto", help="default: the store's own")
     sub.add_argument(
         "--save-weights",
         metavar="DIR",

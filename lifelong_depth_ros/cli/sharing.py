@@ -23,7 +23,7 @@ def run_export(options: Namespace) -> None:
         export_pack(store, options.name, path)
         print(f"Wrote {path}.")
         return
-    from lifelong_depth_ros.inference.onnx_export import export_onnx
+    from lifelong_depth_ros.engines.onnx_export import export_onnx
 
     calibration = Calibration(CameraSettings.pick(vars(options)))
     if not calibration.is_known:
@@ -40,7 +40,7 @@ def run_export(options: Namespace) -> None:
 def run_import(options: Namespace) -> None:
     store, names = store_of(options), options.name
     if options.file.suffix in CHECKPOINT_SUFFIXES:
-        from lifelong_depth_ros.learning.checkpoints import DATA_SETS, import_checkpoint
+        from lifelong_depth_ros.paper.checkpoints import DATA_SETS, import_checkpoint
 
         import_checkpoint(store, options.file, names)
         for name in (name for name in names if name not in DATA_SETS):

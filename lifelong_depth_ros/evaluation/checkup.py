@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
+from lifelong_depth_ros.engines.reference import Reference
 from lifelong_depth_ros.errors import DepthError, explain
 from lifelong_depth_ros.evaluation.evaluate import with_truth
 from lifelong_depth_ros.evaluation.panels import encoded, overlay
-from lifelong_depth_ros.inference.reference import Reference
 from lifelong_depth_ros.learning.audit import label_fault
 from lifelong_depth_ros.learning.holdout import MIN_SAMPLES
 from lifelong_depth_ros.learning.plan import make_plan

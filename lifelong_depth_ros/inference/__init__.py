@@ -1,1 +1,1 @@
-"""The estimator and its accelerated engines."""
+"""The estimator: from an image to depth that a robot may drive on."""

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.engines.devices import resolve_device
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.inference.engine import resolve_device
 from lifelong_depth_ros.inference.models import Models
-from lifelong_depth_ros.model.backbones import rays
 from lifelong_depth_ros.model.metres import Buffers, to_metres
+from lifelong_depth_ros.model.rays import rays
 from lifelong_depth_ros.model.routing import Switch, is_blank
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.limits import check_image_size
@@ -95,6 +95,7 @@ class Estimator:
             if self._size:
                 models.prepare(self._size)
             self._models, self._revision = models, revision
+            models.close_unused_engines()
             return True
 
     def reset(self) -> None:
@@ -124,7 +125,7 @@ class Estimator:
 
         environment, (engine, distance) = models.environments[name], view.encode_for(name)
         grid = rays(camera.resized(*models.input_size(name, camera.size)), models.backbone.cell)
-        maps = engine.decode(environment, grid, uncertainty)
+        maps = engine.decode(environment.head, grid, uncertainty)
         depth, sigma = to_metres(
             maps, environment.calibration, distance, camera.size, models.backbone.sharp_edges, out
         )

@@ -5,7 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
-from lifelong_depth_ros.inference.engine import Engine, open_engine
+from lifelong_depth_ros.engines.base import Engine
+from lifelong_depth_ros.engines.pool import EnginePool, Size
 from lifelong_depth_ros.model.routing import Shortlist, nearest_distance, unit_length
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.rectify import rectify
@@ -13,8 +14,6 @@ from lifelong_depth_ros.settings import ComputeSettings
 from lifelong_depth_ros.store.environments import Environment, encoder_source
 from lifelong_depth_ros.store.models import Store
 
-Size = tuple[int, int]
-MAX_ENGINES = 6
 # A head learned on this robot is preferred to the starter at about the same distance.
 STARTER_HANDICAP = 0.15
 
@@ -31,11 +30,10 @@ class Models:
             name: loaded.get(record.head) or Environment.read(store, record)
             for name, record in self.records.items()
         }
-        self._store, self._compute = store, compute
-        encoders = {record.encoder for record in self.records.values()}
-        reusable = dict(older._engines) if older and older.backbone == self.backbone else {}
-        self._engines: dict[tuple[str, Size], Engine] = {
-            key: engine for key, engine in reusable.items() if key[0] in encoders
+        self._pool: EnginePool = older._pool if older else EnginePool(compute)
+        self._sources = {
+            encoder: encoder_source(store, self.backbone.name, encoder, compute.weights)
+            for encoder in {record.encoder for record in self.records.values()}
         }
         self.routable: dict[str, list[str]] = {}  # names by encoder, the newest encoder first
         for name, record in sorted(self.records.items(), key=lambda item: -item[1].version):
@@ -50,20 +48,18 @@ class Models:
         return self.backbone.input_size(size, self.records[name].pixels)
 
     def engine(self, name: str, size: Size) -> Engine:
-        key = self.records[name].encoder, self.input_size(name, size)
-        if key not in self._engines:
-            source = encoder_source(self._store, self.backbone.name, key[0], self._compute.weights)
-            if len(self._engines) >= MAX_ENGINES:
-                del self._engines[next(iter(self._engines))]
-            self._engines[key] = open_engine(source, key[1], self._compute)
-        return self._engines[key]
+        source = self._sources[self.records[name].encoder]
+        return self._pool.get(source, self.input_size(name, size))
 
     def engines(self) -> list[Engine]:
-        return list(self._engines.values())
+        return self._pool.engines()
 
     def prepare(self, size: Size) -> None:
         for name in self.records:
             self.engine(name, size)
+
+    def close_unused_engines(self) -> None:
+        self._pool.keep_only(self._sources.values())
 
     def view(self, image: Array, camera: Camera) -> "View":
         return View(self, image, camera)

@@ -14,8 +14,8 @@ from lifelong_depth_ros.learning.plan import Plan
 from lifelong_depth_ros.learning.progress import Report
 from lifelong_depth_ros.learning.variety import Variety
 from lifelong_depth_ros.learning.views import in_parallel, label_points, make_view
-from lifelong_depth_ros.model.backbones import rays
-from lifelong_depth_ros.model.dinov2 import UPSCALE
+from lifelong_depth_ros.model.head import UPSCALE
+from lifelong_depth_ros.model.rays import rays
 from lifelong_depth_ros.sensors.frames import SampleSource
 
 POINTS, CHUNK = 1024, 16

@@ -16,7 +16,7 @@ from lifelong_depth_ros.learning.plan import Plan
 from lifelong_depth_ros.learning.progress import Report, evenly
 from lifelong_depth_ros.learning.trainer import Strategy, half_precision, has_bf16
 from lifelong_depth_ros.model.base import Head
-from lifelong_depth_ros.model.dinov2 import LightHead
+from lifelong_depth_ros.model.head import LightHead
 
 BATCH = 16
 CACHED_PIXELS = 90e6  # about 1.4 GB of features

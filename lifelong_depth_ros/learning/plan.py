@@ -13,7 +13,8 @@ from lifelong_depth_ros.learning import holdout
 from lifelong_depth_ros.learning.holdout import MIN_SAMPLES
 from lifelong_depth_ros.learning.progress import evenly
 from lifelong_depth_ros.learning.trials import Bench, Trial
-from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE, REFERENCE_FOCAL_PX, Backbone
+from lifelong_depth_ros.model.backbones import Backbone
+from lifelong_depth_ros.model.rays import REFERENCE_FOCAL_PX
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.frames import Sample, SampleSource
 from lifelong_depth_ros.settings import AUTO, ComputeSettings, LearnSettings
@@ -130,7 +131,7 @@ class Plan:
 
     @property
     def has_light_head(self) -> bool:
-        return self.backbone.name == DEFAULT_BACKBONE
+        return bool(self.backbone.taps)
 
     @property
     def first_weights(self) -> Known | None:

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import torch
 
-from lifelong_depth_ros.inference.engine import resolve_device
-from lifelong_depth_ros.inference.ranges import measure_ranges
-from lifelong_depth_ros.learning import audit, retention, strategies, team
+from lifelong_depth_ros.engines.devices import resolve_device
+from lifelong_depth_ros.engines.ranges import measure_ranges
+from lifelong_depth_ros.learning import audit, retention, team
 from lifelong_depth_ros.learning.examination import Trained, Verdict, examine
 from lifelong_depth_ros.learning.head_only import HeadOnly
 from lifelong_depth_ros.learning.plan import Plan, make_plan
@@ -19,8 +19,9 @@ from lifelong_depth_ros.learning.trials import Bench
 from lifelong_depth_ros.metrics import format_score
 from lifelong_depth_ros.model.base import Head
 from lifelong_depth_ros.model.networks import WEIGHTS_PREFIX, load_head, weights_of
-from lifelong_depth_ros.model.resnet import PaperHead
 from lifelong_depth_ros.model.weights import EncoderSource
+from lifelong_depth_ros.paper import strategies
+from lifelong_depth_ros.paper.resnet import PaperHead
 from lifelong_depth_ros.sensors.frames import SampleSource
 from lifelong_depth_ros.sensors.rectify import resize
 from lifelong_depth_ros.settings import BASELINES, ComputeSettings, LearnSettings
@@ -77,7 +78,7 @@ def _cap_gpu_memory(device: str, megabytes: int) -> None:
 def _starting_head(plan: Plan) -> Head:
     torch.manual_seed(plan.settings.seed)
     known, profile = plan.first_weights, plan.profile
-    head = load_head(plan.backbone.name, known.environment.head if known else None)
+    head = load_head(plan.backbone, known.environment.head if known else None)
     if plan.start is None or isinstance(head, PaperHead):
         head.start_at(profile.median_m, profile.log_focal(plan.size), profile.top_ray)
     if plan.start is None and isinstance(head, PaperHead) and plan.settings.preset != "paper":

@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
-from lifelong_depth_ros.inference.engine import Engine, open_engine
+from lifelong_depth_ros.engines.base import Engine
+from lifelong_depth_ros.engines.pool import EnginePool
 from lifelong_depth_ros.learning.views import in_parallel, label_points
 from lifelong_depth_ros.metrics import Average, Scores, score_pixels
-from lifelong_depth_ros.model.backbones import rays
 from lifelong_depth_ros.model.metres import Maps, to_metres
+from lifelong_depth_ros.model.rays import rays
 from lifelong_depth_ros.model.routing import nearest_distance, unit_length
 from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.sensors.camera import Camera
@@ -46,13 +47,10 @@ class Bench:
 
     def __init__(self, source: EncoderSource, compute: ComputeSettings) -> None:
         self.source, self.backbone = source, source.backbone
-        self._compute = compute
-        self._engines: dict[tuple[int, int], Engine] = {}
+        self._pool = EnginePool(compute)
 
     def engine(self, size: tuple[int, int]) -> Engine:
-        if size not in self._engines:
-            self._engines[size] = open_engine(self.source, size, self._compute)
-        return self._engines[size]
+        return self._pool.get(self.source, size)
 
     def _encoded(
         self, samples: Sequence[SampleSource], pixels: int
@@ -79,7 +77,7 @@ class Bench:
         for sample, engine, camera, key in self._encoded(samples, pixels):
             rows, columns = label_points(sample.depth, POINTS, random)
             for trials, head in zip(found, heads, strict=True) if len(rows) else ():
-                maps = engine.decode(head, rays(camera, self.backbone.cell), with_sigma=True)
+                maps = engine.decode(head.head, rays(camera, self.backbone.cell), with_sigma=True)
                 trials.append(
                     Trial(maps, key, sample.camera, rows, columns, sample.depth[rows, columns])
                 )

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.learning.views import Augmentation
-from lifelong_depth_ros.model.dinov2 import UPSCALE
+from lifelong_depth_ros.model.head import UPSCALE
 from lifelong_depth_ros.model.routing import unit_length
 
 # Key distances between neighbouring samples: of one drive, and of unrelated pictures.

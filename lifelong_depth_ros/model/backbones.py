@@ -1,29 +1,34 @@
-"""What is known about each backbone without importing torch."""
+"""One spec for each encoder. Reading it does not import torch."""
 
+import importlib
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
-
-from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.sensors.camera import Camera
-
-DEFAULT_BACKBONE = "dinov2-small"
-REFERENCE_FOCAL_PX = 200.0
 
 
 @dataclass(frozen=True)
 class Backbone:
     name: str
-    repository: str
+    repository: str  # of the pretrained weights, on the model hub
     revision: str
+    encoder: str  # module.Class below this package, imported when it is needed
+    head: str
+    method: str  # the class that learns an environment with the default strategy
     stride: int  # input sides are multiples of this
     cell: int  # input pixels to one position of the head
-    sharp_edges: bool  # the paper's outputs stay as the paper gives them
     pixels: tuple[int, int, int]  # input area at faster, default and finer quality
-    unknown_distance: float  # a scene whose key is farther from every known view is unknown
+    unknown_distance: float  # a scene farther than this from every learned view is unknown
+    width: int = 0  # a transformer's channels
+    taps: tuple[int, ...] = ()  # the blocks that the head reads; the last one ends the encoder
+    activation_ranges: str = ""  # the asset that int8 engines are built from
+    head_precision: str = "full"  # the lowest; half steps a light head's depth by 1%
+    sharp_edges: bool = True
+
+    @property
+    def depth(self) -> int:
+        return self.taps[-1] + 1
 
     def pixels_for(self, quality: str) -> int:
         return self.pixels[{"faster": 0, "finer": 2}.get(quality, 1)]
@@ -35,31 +40,46 @@ class Backbone:
         return round(cells / rows) * self.stride, rows * self.stride
 
 
-BACKBONES = {
-    backbone.name: backbone
-    for backbone in (
-        Backbone(
-            name=DEFAULT_BACKBONE,
-            repository="facebook/dinov2-small",
-            revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
-            stride=14,
-            cell=14,
-            sharp_edges=True,
-            pixels=(168 * 126, 266 * 196, 392 * 294),
-            unknown_distance=0.31,
-        ),
-        Backbone(
-            name="resnet34",
-            repository="timm/resnet34.tv_in1k",
-            revision="1b7b21cca82ff974d341713f777bf740c2db38c4",
-            stride=4,
-            cell=1,
-            sharp_edges=False,
-            pixels=(224 * 168, 304 * 228, 480 * 360),
-            unknown_distance=0.32,
-        ),
-    )
-}
+DINOV2_SMALL = Backbone(
+    name="dinov2-small",
+    repository="facebook/dinov2-small",
+    revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    encoder="model.dinov2.Dinov2",
+    head="model.head.LightHead",
+    method="learning.head_training.HeadTraining",
+    stride=14,
+    cell=14,
+    pixels=(168 * 126, 266 * 196, 392 * 294),
+    unknown_distance=0.31,
+    width=384,
+    taps=(5, 8, 10, 11),
+    activation_ranges="activation_ranges.safetensors",
+)
+# The first blocks of the small one, for tests that are not about accuracy.
+DINOV2_TINY = replace(
+    DINOV2_SMALL,
+    name="dinov2-tiny",
+    pixels=(112 * 84, 168 * 126, 224 * 168),
+    unknown_distance=0.1,
+    taps=(1, 2),
+    activation_ranges="",
+)
+RESNET34 = Backbone(
+    name="resnet34",
+    repository="timm/resnet34.tv_in1k",
+    revision="1b7b21cca82ff974d341713f777bf740c2db38c4",
+    encoder="paper.resnet.PaperEncoder",
+    head="paper.resnet.PaperHead",
+    method="paper.method.PaperMethod",
+    stride=4,
+    cell=1,
+    pixels=(224 * 168, 304 * 228, 480 * 360),
+    unknown_distance=0.32,
+    head_precision="half",
+    sharp_edges=False,  # its outputs stay as the paper gives them
+)
+BACKBONES = {backbone.name: backbone for backbone in (DINOV2_SMALL, DINOV2_TINY, RESNET34)}
+DEFAULT_BACKBONE = DINOV2_SMALL.name
 
 
 def backbone_named(name: str) -> Backbone:
@@ -68,10 +88,6 @@ def backbone_named(name: str) -> Backbone:
     return BACKBONES[name]
 
 
-@lru_cache(maxsize=16)
-def rays(camera: Camera, cell: int) -> Array:
-    """(3, rows, columns): x/z and y/z of each cell's viewing ray, and the log of focal length."""
-    across = (np.arange(camera.width // cell) * cell + (cell - 1) / 2 - camera.cx) / camera.fx
-    down = (np.arange(camera.height // cell) * cell + (cell - 1) / 2 - camera.cy) / camera.fy
-    log_focal = math.log(math.sqrt(camera.fx * camera.fy) / REFERENCE_FOCAL_PX)
-    return np.stack(np.broadcast_arrays(across, down[:, None], log_focal)).astype(np.float32)
+def class_named(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    return getattr(importlib.import_module(f"lifelong_depth_ros.{module}"), name)

@@ -1,7 +1,5 @@
 """Building torch modules from stored weights, and back."""
 
-from pathlib import Path
-
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -9,15 +7,10 @@ from torch import nn
 
 from lifelong_depth_ros.arrays import Tensors
 from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.model.backbones import Backbone, class_named
 from lifelong_depth_ros.model.base import Encoder, Head
-from lifelong_depth_ros.model.dinov2 import Dinov2, LightHead
-from lifelong_depth_ros.model.resnet import PaperEncoder, PaperHead
-from lifelong_depth_ros.model.weights import EncoderSource, pretrained_file
+from lifelong_depth_ros.model.weights import EncoderSource
 
-CLASSES: dict[str, tuple[type[Encoder], type[Head]]] = {
-    "dinov2-small": (Dinov2, LightHead),
-    "resnet34": (PaperEncoder, PaperHead),
-}
 WEIGHTS_PREFIX = "encoder."
 
 
@@ -25,8 +18,8 @@ def load_encoder(source: EncoderSource) -> Encoder:
     # The paper's fusion layers have no pretrained weights; every process must draw the same.
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        encoder = CLASSES[source.backbone_name][0]()
-    path = Path(source.trained_file or pretrained_file(source.backbone, source.weights_folder))
+        encoder: Encoder = class_named(source.backbone.encoder)(source.backbone)
+    path = source.file
     try:
         weights = load_file(path)
         if source.trained_file:
@@ -42,8 +35,8 @@ def load_encoder(source: EncoderSource) -> Encoder:
     return encoder.eval()
 
 
-def load_head(backbone_name: str, weights: Tensors | None = None) -> Head:
-    head = CLASSES[backbone_name][1]()
+def load_head(backbone: Backbone, weights: Tensors | None = None) -> Head:
+    head: Head = class_named(backbone.head)(backbone)
     if weights is not None:
         head.load_state_dict({name: torch.tensor(value) for name, value in weights.items()})
     return head.eval()

@@ -1,5 +1,6 @@
 """Finding an encoder's weights. The first download is the package's only use of the internet."""
 
+import hashlib
 import logging
 import os
 from dataclasses import dataclass
@@ -22,8 +23,14 @@ class EncoderSource:
         return backbone_named(self.backbone_name)
 
     @property
+    def file(self) -> Path:
+        return Path(self.trained_file or pretrained_file(self.backbone, self.weights_folder))
+
     def identity(self) -> str:
-        return Path(self.trained_file).stem or self.backbone.revision
+        """Differs if the weights do. The name of a store's or the hub's file fixes its content."""
+        if self.trained_file or not self.weights_folder:
+            return Path(self.trained_file).stem or self.backbone.revision
+        return hashlib.sha256(self.file.read_bytes()).hexdigest()
 
 
 def pretrained_file(backbone: Backbone, folder: str = "") -> Path:

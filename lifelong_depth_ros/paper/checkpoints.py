@@ -10,17 +10,17 @@ import torch
 from torch import Tensor
 
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.model.backbones import BACKBONES, REFERENCE_FOCAL_PX
+from lifelong_depth_ros.model.backbones import RESNET34
 from lifelong_depth_ros.model.metres import UNCALIBRATED
 from lifelong_depth_ros.model.networks import WEIGHTS_PREFIX, weights_of
-from lifelong_depth_ros.model.resnet import STAGES, PaperEncoder, PaperHead
+from lifelong_depth_ros.model.rays import REFERENCE_FOCAL_PX
+from lifelong_depth_ros.paper.resnet import STAGES, PaperEncoder, PaperHead
 from lifelong_depth_ros.sensors.limits import check_file_size
 from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.environments import Environment
 from lifelong_depth_ros.store.models import Store
 from lifelong_depth_ros.store.records import Record, check_name
 
-BACKBONE = BACKBONES["resnet34"]
 # The file records no camera. For the paper's data sets: the input's area, its focal length in
 # pixels, and a usual median depth, which turns the head's s into metres.
 DATA_SETS = {
@@ -82,7 +82,7 @@ def import_checkpoint(store: Store, path: Path, names: Sequence[str]) -> None:
     files = [tensors.encode(tensors.prefixed(weights_of(encoder), WEIGHTS_PREFIX))]
     records, key_length = {}, STAGES[-1][0]
     for name, head in zip(names, heads, strict=True):
-        pixels, focal_px, median_m = DATA_SETS.get(check_name(name), (BACKBONE.pixels[1], 0, 2.5))
+        pixels, focal_px, median_m = DATA_SETS.get(check_name(name), (RESNET34.pixels[1], 0, 2.5))
         head.median_m.fill_(median_m)
         if focal_px:
             head.start_at(median_m, math.log(focal_px / REFERENCE_FOCAL_PX), -math.inf)
@@ -93,4 +93,4 @@ def import_checkpoint(store: Store, path: Path, names: Sequence[str]) -> None:
         records[name] = Record(
             tensors.digest(files[-1]), tensors.digest(files[0]), pixels, "import"
         )
-    store.commit(BACKBONE.name, records, files)
+    store.commit(RESNET34.name, records, files)

@@ -5,10 +5,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from lifelong_depth_ros.inference.onnx_graphs import to_onnx
-from lifelong_depth_ros.model.backbones import rays
+from lifelong_depth_ros.engines.onnx_graphs import to_onnx
 from lifelong_depth_ros.model.base import Encoder, Head
 from lifelong_depth_ros.model.networks import load_encoder, load_head
+from lifelong_depth_ros.model.rays import rays
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.store.environments import Environment, encoder_source
 from lifelong_depth_ros.store.files import write_atomically
@@ -33,7 +33,7 @@ def export_onnx(
     size = backbone.input_size(camera.size, record.pixels)
     encoder = load_encoder(encoder_source(store, backbone.name, record.encoder, weights))
     encoder.specialise(size)
-    head = load_head(backbone.name, Environment.read(store, record).head)
+    head = load_head(backbone, Environment.read(store, record).head)
     network = _Network(
         encoder, head, torch.tensor(rays(camera.resized(*size), backbone.cell)[None])
     )

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from lifelong_depth_ros.arrays import Array, Tensors
-from lifelong_depth_ros.inference.reference import synthetic_images
+from lifelong_depth_ros.engines.reference import synthetic_images
 from lifelong_depth_ros.model.base import Encoder
 
-PRETRAINED_RANGES = Path(__file__).parents[1] / "assets" / "activation_ranges.safetensors"
+ASSETS = Path(__file__).parents[1] / "assets"
 RANGES_PREFIX = "ranges."
 
 

@@ -6,8 +6,8 @@ import numpy as np
 from torch import nn
 
 from lifelong_depth_ros.arrays import Array, Tensors
-from lifelong_depth_ros.inference.ranges import RANGES_PREFIX
-from lifelong_depth_ros.inference.runtime import ops
+from lifelong_depth_ros.engines.ranges import RANGES_PREFIX
+from lifelong_depth_ros.engines.runtime import ops
 from lifelong_depth_ros.model.base import Encoder
 
 

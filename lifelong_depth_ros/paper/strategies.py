@@ -11,12 +11,12 @@ from torch.nn import functional
 
 from lifelong_depth_ros.learning import losses
 from lifelong_depth_ros.learning.plan import Plan
-from lifelong_depth_ros.learning.streams import BATCH, Batch, Stream
 from lifelong_depth_ros.learning.trainer import Strategy, half_precision
 from lifelong_depth_ros.learning.views import in_parallel
 from lifelong_depth_ros.model.base import Head
 from lifelong_depth_ros.model.networks import load_encoder, load_head
-from lifelong_depth_ros.model.resnet import PaperHead
+from lifelong_depth_ros.paper.resnet import PaperHead
+from lifelong_depth_ros.paper.streams import BATCH, Batch, Stream
 from lifelong_depth_ros.store.records import PRETRAINED
 
 EPOCHS = 20
@@ -35,9 +35,7 @@ class Finetune(Strategy):
         self.plan, self.device = plan, device
         self.exact = plan.settings.preset == "paper"
         self.encoder, self.head = load_encoder(plan.bench(plan.encoder).source), head
-        self.old_heads = [
-            load_head(plan.backbone.name, old.environment.head) for old in plan.others
-        ]
+        self.old_heads = [load_head(plan.backbone, old.environment.head) for old in plan.others]
         self.network = nn.ModuleList([self.encoder, head, *self.old_heads])
         self.network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         own = plan.train + (plan.current.replay if plan.current else [])

@@ -1,17 +1,20 @@
 """The GPU engine: half precision, replayed CUDA graphs, pinned transfers."""
 
 import copy
+import threading
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.arrays import Array, Tensors
+from lifelong_depth_ros.engines.reference import TOLERANCES, Reference
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.inference.reference import TOLERANCES, Reference
 from lifelong_depth_ros.model.metres import Maps
 from lifelong_depth_ros.model.weights import EncoderSource
-from lifelong_depth_ros.store.environments import Environment
+
+# A capture would record what another engine does meanwhile, if torch gave both one stream.
+_GPU = threading.RLock()
 
 
 class CudaEngine:
@@ -19,7 +22,7 @@ class CudaEngine:
         self.name = f"CUDA graphs, {precision} precision"
         self.disagreement = 0.0
         self._stream = torch.cuda.Stream(device)
-        self._loaded: Environment | None = None
+        self._loaded: Tensors | None = None
         self._loaded_rays: Array | None = None
         dtype = torch.float16 if precision == "half" else torch.float32
         with torch.cuda.stream(self._stream), torch.no_grad():
@@ -27,16 +30,16 @@ class CudaEngine:
             self._head = copy.deepcopy(reference.head).to(device)
             self._rays = torch.tensor(reference.rays[None], device=device)
             self._image = torch.tensor(reference.image[None]).pin_memory()
-            self._key = torch.empty_like(reference.key[0]).pin_memory()
+            self._embedding = torch.empty(reference.embedding_length).pin_memory()
             self._features = reference.features.to(device, dtype)
             with torch.autocast("cuda", dtype, dtype == torch.float16):
                 shape = torch.cat(self._head(self._features, self._rays)).shape
             self._maps = torch.empty(shape).pin_memory()
 
             def encode() -> None:
-                features, key = self._encoder(self._image.to(device, non_blocking=True))
+                features, embedding = self._encoder(self._image.to(device, non_blocking=True))
                 self._features.copy_(features)
-                self._key.copy_(key[0].float(), non_blocking=True)
+                self._embedding.copy_(embedding[0].float(), non_blocking=True)
 
             def decode(wanted: tuple[int, ...]) -> None:
                 # Uncached casts, so that a replay reads the weights of the head then loaded.
@@ -56,33 +59,36 @@ class CudaEngine:
             work()
         self._stream.synchronize()
         graph = torch.cuda.CUDAGraph()
-        # Thread-local, since another engine may be serving frames while this one is built.
-        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-            work()
+        # Not torch.cuda.graph, which collects garbage first and would hold up frames for long.
+        with _GPU:
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                work()
+            finally:
+                graph.capture_end()
         return graph
 
     def _replay(self, graph: torch.cuda.CUDAGraph) -> None:
-        with torch.cuda.stream(self._stream):
+        with _GPU, torch.cuda.stream(self._stream):
             graph.replay()
-        self._stream.synchronize()
+            self._stream.synchronize()
 
     def encode(self, image: Array) -> Array:
         self._image.numpy()[0] = image
         self._replay(self._encode)
-        return self._key.numpy().copy()
+        return self._embedding.numpy().copy()
 
     def features(self) -> Tensor:
-        torch.cuda.synchronize(self._features.device)
-        return self._features
+        features = self._features.clone()
+        torch.cuda.current_stream(features.device).synchronize()
+        return features
 
-    def decode(self, environment: Environment, rays: Array, with_sigma: bool) -> Maps:
-        if environment is not self._loaded or rays is not self._loaded_rays:
-            with torch.cuda.stream(self._stream):
-                self._head.load_state_dict(
-                    {k: torch.tensor(v) for k, v in environment.head.items()}
-                )
+    def decode(self, head: Tensors, rays: Array, with_sigma: bool) -> Maps:
+        if head is not self._loaded or rays is not self._loaded_rays:
+            with _GPU, torch.cuda.stream(self._stream):
+                self._head.load_state_dict({k: torch.tensor(v) for k, v in head.items()})
                 self._rays.copy_(torch.tensor(rays[None]))
-            self._loaded, self._loaded_rays = environment, rays
+            self._loaded, self._loaded_rays = head, rays
         self._replay(self._decode[with_sigma])
         log_depth, log_sigma, support = self._maps.numpy().copy()
         return Maps(log_depth, log_sigma if with_sigma else None, support)

@@ -12,13 +12,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.arrays import Array, Tensors
+from lifelong_depth_ros.engines.runtime import FLOATS, OPTIONS, core, ov
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.inference.runtime import FLOATS, OPTIONS, core, ov
 from lifelong_depth_ros.model.metres import Maps
 from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.store import tensors
-from lifelong_depth_ros.store.environments import Environment
 from lifelong_depth_ros.store.files import locked
 
 # Raise this when a change to the networks or to quantisation outdates cached engines.
@@ -32,7 +31,8 @@ def cache_file(source: EncoderSource, size: tuple[int, int], precision: str) -> 
         for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
     ]
     processor += [os.environ.get("ONEDNN_MAX_CPU_ISA"), len(os.sched_getaffinity(0))]
-    identity = repr((RECIPE, source.identity, precision, ov.get_version(), processor))
+    network = source.backbone.taps, source.identity()
+    identity = repr((RECIPE, network, precision, ov.get_version(), processor))
     home = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
     key = hashlib.sha256(identity.encode()).hexdigest()[:16]
     return home / "lifelong_depth" / f"{source.backbone_name}-{size[0]}x{size[1]}-{key}.engine"
@@ -47,29 +47,27 @@ class CompiledGraphs:
         self.name, self.disagreement = name, disagreement
         self._encoder = encoder.create_infer_request()
         self._heads = {wanted: head.create_infer_request() for wanted, head in heads.items()}
-        self._loaded: dict[bool, Environment] = {}
+        self._loaded: dict[bool, Tensors] = {}
 
     def encode(self, image: Array) -> Array:
         self._encoder.get_input_tensor().data[0] = image
         self._encoder.infer(share_outputs=True)
-        key: Array = self._encoder.get_output_tensor(1).data[0].copy()
-        return key
+        embedding: Array = self._encoder.get_output_tensor(1).data[0].copy()
+        return embedding
 
     def features(self) -> Array:
         features: Array = self._encoder.get_output_tensor(0).data
         return features
 
-    def decode(self, environment: Environment, rays: Array, with_sigma: bool) -> Maps:
-        head = self._heads[with_sigma]
-        if self._loaded.get(with_sigma) is not environment:
-            for port in head.model_inputs[2:]:
-                head.get_tensor(port).data[...] = environment.head[
-                    port.any_name.removeprefix("head.")
-                ]
-            self._loaded[with_sigma] = environment
-        head.set_tensor("features", self._encoder.get_output_tensor(0))
-        head.get_tensor("rays").data[0] = rays
-        maps = [output[0] for output in head.infer().values()]
+    def decode(self, head: Tensors, rays: Array, with_sigma: bool) -> Maps:
+        graph = self._heads[with_sigma]
+        if self._loaded.get(with_sigma) is not head:
+            for port in graph.model_inputs[2:]:
+                graph.get_tensor(port).data[...] = head[port.any_name.removeprefix("head.")]
+            self._loaded[with_sigma] = head
+        graph.set_tensor("features", self._encoder.get_output_tensor(0))
+        graph.get_tensor("rays").data[0] = rays
+        maps = [output[0] for output in graph.infer().values()]
         return Maps(maps[0], maps[1] if with_sigma else None, maps[-1])
 
 
@@ -114,7 +112,7 @@ def _build(source: EncoderSource, size: tuple[int, int], precision: str, path: P
     """In a process of its own: a node never holds torch's memory, nor waits for its lock."""
     logging.getLogger(__name__).info("Building the %d×%d engine, once.", *size)
     request = json.dumps([asdict(source), size, precision, str(path)])
-    command = [sys.executable, "-m", "lifelong_depth_ros.inference.cpu_build", request]
+    command = [sys.executable, "-m", "lifelong_depth_ros.engines.cpu_build", request]
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if result.returncode:
         lines = result.stderr.strip().splitlines()

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from lifelong_depth_ros.model.backbones import RESNET34, Backbone
 from lifelong_depth_ros.model.base import Encoder, Head
 
 STAGES = ((64, 3), (128, 4), (256, 6), (512, 3))  # channels, blocks
@@ -72,7 +73,7 @@ class Stage(nn.Module):
 class PaperEncoder(Encoder):
     """Its features are (B, 64, H / 2, W / 2)."""
 
-    def __init__(self) -> None:
+    def __init__(self, backbone: Backbone = RESNET34) -> None:
         super().__init__()
         self.trunk = Trunk()
         self.stages = nn.ModuleList(Stage(channels) for channels, _ in STAGES)
@@ -117,7 +118,7 @@ class PaperHead(Head):
     follows_focal: Tensor  # 0 for imported heads whose lens is not known
     top_ray: Tensor
 
-    def __init__(self) -> None:
+    def __init__(self, backbone: Backbone = RESNET34) -> None:
         super().__init__()
         self.depth, self.uncertainty = (
             convolve_5x5(FUSED, FUSED).append(ToOneChannel()) for _ in range(2)

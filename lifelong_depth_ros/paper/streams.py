@@ -10,7 +10,7 @@ from torch import Tensor
 from lifelong_depth_ros.learning.epochs import draw
 from lifelong_depth_ros.learning.plan import Plan, Profile
 from lifelong_depth_ros.learning.views import Augmentation, make_view
-from lifelong_depth_ros.model.backbones import rays
+from lifelong_depth_ros.model.rays import rays
 from lifelong_depth_ros.sensors.frames import SampleSource
 
 BATCH = 8

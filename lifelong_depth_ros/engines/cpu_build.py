@@ -5,6 +5,7 @@ import json
 import platform
 import sys
 import timeit
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +13,19 @@ import numpy as np
 import torch
 
 from lifelong_depth_ros.arrays import Array, Tensors
+from lifelong_depth_ros.engines.cpu_engine import CompiledGraphs, checksum
+from lifelong_depth_ros.engines.onnx_graphs import to_onnx
+from lifelong_depth_ros.engines.quantise import quantise
+from lifelong_depth_ros.engines.ranges import ASSETS, RANGES_PREFIX
+from lifelong_depth_ros.engines.reference import TOLERANCES, Reference
+from lifelong_depth_ros.engines.runtime import FLOATS, OPTIONS, core, ov
 from lifelong_depth_ros.errors import DepthError, explain
-from lifelong_depth_ros.inference.cpu_engine import CompiledGraphs, checksum
-from lifelong_depth_ros.inference.onnx_graphs import to_onnx
-from lifelong_depth_ros.inference.quantise import quantise
-from lifelong_depth_ros.inference.ranges import PRETRAINED_RANGES, RANGES_PREFIX
-from lifelong_depth_ros.inference.reference import TOLERANCES, Reference
-from lifelong_depth_ros.inference.runtime import FLOATS, OPTIONS, core, ov
-from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE
 from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.files import write_atomically
 
 # Without VNNI instructions, sums of 8-bit products saturate unless weights keep to 7 bits.
-CANDIDATES = (("int8", 127), ("int8", 63), ("half", 0), ("full", 0))
+WEIGHT_LIMITS = (127, 63)
 
 
 class _AllMaps(torch.nn.Module):
@@ -40,9 +40,9 @@ class _AllMaps(torch.nn.Module):
 
 
 def activation_ranges(source: EncoderSource) -> Tensors:
-    if source.backbone_name != DEFAULT_BACKBONE or platform.machine() != "x86_64":
+    if not source.backbone.activation_ranges or platform.machine() != "x86_64":
         return {}
-    path = Path(source.trained_file or PRETRAINED_RANGES)
+    path = Path(source.trained_file or ASSETS / source.backbone.activation_ranges)
     content = tensors.read(path, "Reinstall lifelong_depth_ros.")[0]
     return {name: item for name, item in content.items() if name.startswith(RANGES_PREFIX)}
 
@@ -59,37 +59,39 @@ def compile_graph(graph: Any, full: bool) -> Any:
 def build(source: EncoderSource, size: tuple[int, int], lowest: str, path: Path) -> None:
     reference = Reference(source, size)
     image, rays = torch.tensor(reference.image[None]), torch.tensor(reference.rays[None])
-    encoder_onnx = to_onnx(reference.encoder, {"image": image}, ["features", "key"])
+    encoder_onnx = to_onnx(reference.encoder, {"image": image}, ["features", "embedding"])
     head_inputs = {"features": reference.features, "rays": rays}
     head_onnx = to_onnx(
         _AllMaps(reference.head), head_inputs, ["log_depth", "log_sigma", "support"], False
     )
     ranges = activation_ranges(source) if lowest == "auto" else {}
-    for precision, weight_limit in CANDIDATES:
-        if (precision == "int8" and not ranges) or (precision == "half" and lowest == "full"):
-            continue
+
+    @cache
+    def encoder_in(precision: str, weight_limit: int) -> Any:
         graph = core().read_model(encoder_onnx)
-        if precision == "int8":
+        if weight_limit:
             quantise(graph, reference.encoder, ranges, weight_limit)
-        encoder = compile_graph(graph, precision == "full")
-        # The light head is a small share of the time, and bf16 would step its depth by 1%.
-        exact_head = precision == "full" or source.backbone_name == DEFAULT_BACKBONE
+        return compile_graph(graph, precision == "full")
+
+    @cache
+    def heads_in(full: bool) -> dict[bool, Any]:
         head = core().read_model(head_onnx)
         depth_only = ov.Model(head.get_results()[::2], head.get_parameters())
-        heads = {
-            False: compile_graph(depth_only, exact_head),
-            True: compile_graph(head, exact_head),
-        }
-        floats = _floats(encoder)
-        name = f"OpenVINO, int8 and {floats}" if precision == "int8" else f"OpenVINO, {floats}"
+        return {False: compile_graph(depth_only, full), True: compile_graph(head, full)}
+
+    candidates = [("int8", limit) for limit in WEIGHT_LIMITS if ranges]
+    # On older processors, 8-bit sums can be slower than floats.
+    if candidates and _floats(int8 := encoder_in(*candidates[0])) == "f32":
+        is_slower = _seconds(encoder_in("full", 0), reference.image) < _seconds(
+            int8, reference.image
+        )
+        candidates = [] if is_slower else candidates
+    for precision, limit in [*candidates, *[("half", 0)] * (lowest != "full"), ("full", 0)]:
+        encoder = encoder_in(precision, limit)
+        heads = heads_in("full" in (precision, source.backbone.head_precision))
+        name = f"OpenVINO, {'int8 and ' * bool(limit)}{_floats(encoder)}"
         disagreement = reference.disagreement(CompiledGraphs(encoder, heads, name, 0.0))
         if disagreement <= TOLERANCES[precision]:
-            if precision == "int8" and floats == "f32":
-                # On older processors, 8-bit sums can be slower than floats.
-                plain = compile_graph(core().read_model(encoder_onnx), full=True)
-                if _seconds(plain, reference.image) < _seconds(encoder, reference.image):
-                    ranges = {}
-                    continue
             compiled = {"encoder": encoder, "depth_only": heads[False], "with_sigma": heads[True]}
             blobs = {part: _blob(model) for part, model in compiled.items()}
             description = {"name": name, "disagreement": disagreement, "checksum": checksum(blobs)}

@@ -1,0 +1,1 @@
+"""The accelerated engines that run an encoder and its heads."""

@@ -1,0 +1,21 @@
+"""What every engine does."""
+
+from typing import Any, Protocol
+
+from lifelong_depth_ros.arrays import Array, Tensors
+from lifelong_depth_ros.model.metres import Maps
+
+
+class Engine(Protocol):
+    """One encoder at one input size, and any head on it. Not for use by two threads at once."""
+
+    name: str
+    disagreement: float  # relative difference from plain torch, measured when it was built
+
+    def encode(self, image: Array) -> Array:
+        """The embedding of an (H, W, 3) uint8 image. Its features are kept for `decode`."""
+
+    def decode(self, head: Tensors, rays: Array, with_sigma: bool) -> Maps: ...
+
+    def features(self) -> Any:
+        """The last image's features, as an array or a tensor that the next image may overwrite."""

@@ -1,0 +1,1 @@
+"""Lifelong-MonoDepth as published: its network, strategies, checkpoints and studies."""

@@ -35,7 +35,7 @@ def drive(place, steps):
         for topic, message in simulation.sensor_messages(
             make, simulation.place_named(place), step, stamp
         ):
-            yield f"/{topic}", stamp, message
+            yield f"/{topic.lstrip('/')}", stamp, message
 
 
 def write_bag(path, items, storage="mcap"):

@@ -116,7 +116,7 @@ def test_the_depth_nodes_own_outputs_are_not_ground_truth(tmp_path, clean):
 
 
 def test_two_cameras_need_a_choice(tmp_path, clean):
-    second = [(f"/rear{topic}", *rest) for topic, *rest in ITEMS[1:3]]
+    second = [(f"/rear{topic}", *rest) for topic, *rest in ITEMS[2:4]]
     bag = write_bag(tmp_path / "bag", second + ITEMS)
     with pytest.raises(DepthError, match=r"/image, /rear/image\. Choose one with --image-topic"):
         read(bag)
@@ -140,7 +140,7 @@ def test_a_missing_topic_is_named(tmp_path, missing, words):
 def test_a_malformed_message_costs_only_its_frame(tmp_path, clean, caplog):
     bag = write_bag(tmp_path / "bag", ITEMS, "sqlite3")
     with sqlite3.connect(bag / "bag.db3") as database:
-        database.execute("UPDATE messages SET data = substr(data, 1, 50) WHERE id = 6")
+        database.execute("UPDATE messages SET data = substr(data, 1, 50) WHERE id = 8")
     assert read(bag) == clean[:1] + clean[2:]
     assert "Left out 1 of" in caplog.text
 

@@ -32,12 +32,6 @@ def test_ordinary_camera_infos_give_the_same_camera(changes):
     assert camera_from_info(info(**changes), 640, 480, rectified=False) == VGA
 
 
-def test_a_stereo_baseline_in_p_is_not_applied():
-    message = info()
-    message.p[3] = -50.0
-    assert camera_from_info(message, 640, 480, rectified=True) == VGA
-
-
 def test_region_of_interest_and_binning():
     message = info(binning_x=2, binning_y=2)
     vars(message.roi).update(x_offset=100, y_offset=40, width=400, height=200)

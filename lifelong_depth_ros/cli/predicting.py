@@ -17,7 +17,7 @@ from lifelong_depth_ros.inference.estimator import Estimate, Estimator
 from lifelong_depth_ros.inference.outputs import output_messages
 from lifelong_depth_ros.metrics import describe
 from lifelong_depth_ros.sensors.frames import Frame
-from lifelong_depth_ros.settings import ComputeSettings, EstimateSettings
+from lifelong_depth_ros.settings import ComputeSettings, EstimateSettings, ObstacleSettings
 from lifelong_depth_ros.sources.bag_source import BagSource
 from lifelong_depth_ros.sources.bag_writer import writing_bag
 from lifelong_depth_ros.sources.bags import make
@@ -90,7 +90,8 @@ def _write_files(results: Results, folder: Path) -> None:
 
 def run_evaluate(options: Namespace) -> None:
     with open_source(options.source, vars(options)) as source:
-        evaluation = evaluate(_estimator(options), source, panels=8 if options.report else 0)
+        panels, obstacles = 8 if options.report else 0, ObstacleSettings.pick(vars(options))
+        evaluation = evaluate(_estimator(options), source, panels, obstacles)
     print(f"{evaluation.frames} frames. By head: {_heads(evaluation.environments)}.")
     print(describe(evaluation.scores))
     if options.json:

@@ -9,10 +9,11 @@ from tqdm import tqdm
 
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.evaluation.panels import encoded, panel
+from lifelong_depth_ros.evaluation.panels import encoded, panel, view_from_above
 from lifelong_depth_ros.inference.estimator import Estimator
-from lifelong_depth_ros.metrics import Average, Scores, score_image
+from lifelong_depth_ros.metrics import OBSTACLES, Average, Scores, score_image
 from lifelong_depth_ros.sensors.frames import Frame, Labelled
+from lifelong_depth_ros.settings import ObstacleSettings
 from lifelong_depth_ros.sources.prefetch import prefetched
 from lifelong_depth_ros.sources.source import Source, skipping_bad
 
@@ -26,6 +27,7 @@ class Evaluation:
     scores: Scores
     environments: dict[str, int]  # frames that each head answered
     panels: list[str]  # JPEG in base64
+    views_from_above: list[str]  # one for each panel; empty without a mounting
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -41,8 +43,15 @@ def with_truth(item: Labelled) -> tuple[Frame, Array]:
     return frame, item.labels(frame.camera)
 
 
-def evaluate(estimator: Estimator, source: Source, panels: int = 0) -> Evaluation:
+def _base64(picture: Array) -> str:
+    return base64.b64encode(encoded(picture)).decode()
+
+
+def evaluate(
+    estimator: Estimator, source: Source, panels: int = 0, obstacles: ObstacleSettings = OBSTACLES
+) -> Evaluation:
     average, used, pictures = Average(), Counter[str](), list[str]()
+    views = list[str]()
     estimator.reset()
     results = prefetched(
         (frame, truth, estimator.estimate(frame.image, frame.camera))
@@ -52,13 +61,17 @@ def evaluate(estimator: Estimator, source: Source, panels: int = 0) -> Evaluatio
         tqdm(results, "evaluating", len(source), disable=None, leave=False)
     ):
         assert estimate.uncertainty is not None
-        average.add(score_image(estimate.depth, estimate.uncertainty, truth))
+        average.add(
+            score_image(estimate.depth, estimate.uncertainty, truth, frame.camera, obstacles)
+        )
         used[estimate.environment or UNKNOWN] += 1
         if len(pictures) < panels and index * panels >= len(pictures) * len(source):
-            picture = panel(frame, truth, estimate.depth, estimate.uncertainty)
-            pictures.append(base64.b64encode(encoded(picture)).decode())
+            pictures.append(_base64(panel(frame, truth, estimate.depth, estimate.uncertainty)))
+            above = view_from_above(frame.camera, truth, estimate.depth, obstacles)
+            views.append("" if above is None else _base64(above))
     if not average.frames:
-        raise DepthError(
-            f"No range data of {source.path} falls in its images. Check the mounting in tf."
-        )
-    return Evaluation(str(source.path), average.frames, average.scores(), dict(used), pictures)
+        why = next(skipping_bad(Labelled.why_no_labels, source.labelled()))
+        raise DepthError(f"No image in {source.path} has labels. {why}")
+    return Evaluation(
+        str(source.path), average.frames, average.scores(), dict(used), pictures, views
+    )

@@ -5,11 +5,22 @@ import numpy as np
 
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.inference.outputs import colourise
+from lifelong_depth_ros.metrics import (
+    BEARING_STEP_RAD,
+    BEARINGS,
+    nearest_obstacles,
+    obstacle_errors,
+    obstacle_reach_m,
+)
+from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.frames import Frame
 from lifelong_depth_ros.sensors.rectify import rectify
+from lifelong_depth_ros.settings import ObstacleSettings
 
 TILE_WIDTH = 320
 RELATIVE_SIGMA_RANGE = (0.02, 0.6)
+ABOVE_PIXELS = 240  # for the reach
+BLACK, BLUE, RED, AMBER = (0, 0, 0), (0, 114, 178), (213, 40, 0), (230, 159, 0)
 
 
 def thickened(labels: Array, width: int) -> Array:
@@ -45,6 +56,35 @@ def panel(
         small(depth) / small(sigma), (1 / high, 1 / low)
     )
     return np.hstack([_titled(tile, title) for title, tile in tiles.items()])
+
+
+def view_from_above(
+    camera: Camera, truth: Array, depth: Array, settings: ObstacleSettings
+) -> Array | None:
+    """The nearest true and estimated obstacle on each bearing, as they are scored."""
+    if camera.mounting is None:
+        return None
+    rows, columns = np.nonzero(truth > 0)
+    found, true = (
+        nearest_obstacles(layer[rows, columns], columns, rows, camera, settings)
+        for layer in (depth, truth)
+    )
+    reach_m = obstacle_reach_m(truth[rows, columns], settings)
+    _, missed, phantom = obstacle_errors(found, true, reach_m)
+    side = round(1.25 * ABOVE_PIXELS)
+    picture, origin = np.full((side, 2 * side, 3), 250, np.uint8), (side, side - 5)
+    for radius in (ABOVE_PIXELS // 2, ABOVE_PIXELS):
+        cv2.circle(picture, origin, radius, (200, 200, 200), 1, cv2.LINE_AA)
+    angles = (np.arange(BEARINGS) - BEARINGS // 2 + 0.5) * BEARING_STEP_RAD
+    steps = np.stack([np.sin(angles), -np.cos(angles)], -1) * ABOVE_PIXELS / reach_m
+    marks = (true, missed, RED, 6), (found, phantom, AMBER, 6), (true, True, BLACK, 3)
+    for ranges, chosen, colour, radius in (*marks, (found, True, BLUE, 2)):
+        shown = chosen & (ranges < 2 * reach_m)
+        for x, y in np.rint(origin + steps[shown] * ranges[shown, None]).astype(int).tolist():
+            cv2.circle(picture, (x, y), radius, colour, -1, cv2.LINE_AA)
+    return _titled(
+        picture, f"from above, to {reach_m:g} m: truth black, depth blue, missed red, phantom amber"
+    )
 
 
 def _titled(tile: Array, title: str) -> Array:

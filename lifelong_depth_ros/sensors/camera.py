@@ -3,20 +3,22 @@
 import math
 import re
 from dataclasses import dataclass, replace
-from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
-import yaml
 
 from lifelong_depth_ros.arrays import Array, Message
 from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.sensors.calibration_files import read_calibration
 from lifelong_depth_ros.sensors.mounting import Mounting
 from lifelong_depth_ros.settings import CameraSettings
 
 IDENTITY = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0, 1.0)
 NO_SHIFT = (0.0, 0.0, 0.0)
 CALIBRATE = "Calibrate the camera, or give a calibration YAML in the calibration setting."
+FISHEYE_MODELS = ("equidistant", "equi", "fisheye", "kannala_brandt")
+RADIAL_MODELS = ("plumb_bob", "rational_polynomial", "radtan", "radial-tangential", "")
+FOCAL_SHARES = (0.1, 100.0)  # focal length over the image's side: views from 157° down to 0.6°
+MAX_BASELINE_M = 2.0
 NO_CAMERA_INFO = (
     "No CameraInfo has arrived, so metres cannot be known. Connect camera_info, or give a "
     "calibration YAML in the calibration setting."
@@ -55,7 +57,17 @@ class Camera:
     def __post_init__(self) -> None:
         values = (self.fx, self.fy, self.cx, self.cy)
         if not all(map(math.isfinite, values)) or min(self.fx, self.fy) <= 0:
-            raise DepthError(f"The camera is uncalibrated (fx is {self.fx}). {CALIBRATE}")
+            raise DepthError(
+                "The camera is uncalibrated (fx, fy, cx and cy are "
+                f"{', '.join(f'{value:g}' for value in values)}). {CALIBRATE}"
+            )
+        narrowest, widest = self.width * FOCAL_SHARES[1], self.width * FOCAL_SHARES[0]
+        if (self.fx < widest and self.fy < self.height * FOCAL_SHARES[0]) or self.fx > narrowest:
+            view = math.degrees(2 * math.atan2(self.width / 2, self.fx))
+            raise DepthError(
+                f"A focal length of {self.fx:g} pixels would make the view {view:.1f}° wide. Give "
+                f"it in pixels, not in millimetres or as a share of the image. {CALIBRATE}"
+            )
 
     @classmethod
     def centred(cls, width: int, height: int, focal_px: float) -> "Camera":
@@ -121,7 +133,9 @@ class Camera:
         points = np.stack([x - self.shift[0], y - self.shift[1], depth])
         return np.einsum("in,ij->nj", points, np.reshape(self.rotation, (3, 3)))
 
-    def level_points(self, columns: Array, rows: Array, depth: Array) -> tuple[Array, Array, Array]:
+    def level_points(
+        self, columns: Array, rows: Array, depth: Array | float
+    ) -> tuple[Array, Array, Array]:
         """Metres to the right of the camera, above the ground and ahead. Needs a mounting."""
         assert self.mounting is not None
         x = (np.asarray(columns, np.float32) - np.float32(self.cx)) / np.float32(self.fx)
@@ -134,62 +148,90 @@ class Camera:
 
 def camera_from_info(info: Message, width: int, height: int, rectified: bool) -> Camera:
     """The camera of a `width`×`height` image, after REP 104's binning and region of interest."""
-    k, p, r = (np.asarray(values, float) for values in (info.k, info.p, info.r))
-    distortion = tuple(map(float, info.d))
-    has_k, has_p = (np.isfinite(matrix).all() and matrix[0] > 0 for matrix in (k, p))
+    k, p = _matrix(info.k, 3), _matrix(info.p, 4)
+    distortion, fisheye = tuple(map(float, info.d)), info.distortion_model.lower() in FISHEYE_MODELS
+    has_k, has_p = (np.isfinite(matrix).all() and matrix[0, 0] > 0 for matrix in (k, p))
+    k, p = (k if has_k or not has_p else p), (p if has_p else k)
     roi, full = info.roi, (info.width or width, info.height or height)
     region = (roi.width, roi.height) if roi.width and roi.height else full
 
-    def pinhole(fx: float, fy: float, cx: float, cy: float) -> Camera:
-        left, top = roi.x_offset, roi.y_offset
-        return Camera(*region, fx, fy, cx - left, cy - top).for_image(width, height)
+    def pinhole(matrix: Array) -> Camera:
+        fx, fy, cx, cy = matrix[[0, 1, 0, 1], [0, 1, 2, 2]].tolist()
+        return Camera(*region, fx, fy, cx - roi.x_offset, cy - roi.y_offset).for_image(
+            width, height
+        )
 
-    raw = pinhole(*k[[0, 4, 2, 5]].tolist()) if has_k or not has_p else None
-    camera = pinhole(*p[[0, 5, 2, 6]].tolist()) if has_p or raw is None else raw
-    if np.isfinite(r).all() and abs(np.linalg.det(r.reshape(3, 3)) - 1) < 0.01:
-        camera = replace(camera, rotation=tuple(r.tolist()))
-    fisheye = info.distortion_model in ("equidistant", "fisheye")
-    if rectified or raw is None or (camera == raw and not fisheye and not any(distortion)):
+    camera = replace(pinhole(p), rotation=_rotation(info.r), shift=_shift(p))
+    _check_plausible(p if rectified else k, *full)
+    if rectified:
         return camera
+    raw = pinhole(k)
+    if not fisheye and not any(distortion) and camera.rotation == IDENTITY:
+        if camera.shares == raw.shares:
+            return camera
+        if not 0.8 < camera.fx / raw.fx < 1.25:
+            raise DepthError(
+                f"The calibration has no distortion, yet fx is {k[0, 0]:.1f} in K and "
+                f"{p[0, 0]:.1f} in P. Correct the one that was not scaled with the image, or set "
+                "image_is to rectified if P is right."
+            )
     return replace(camera, lens=Lens(raw, _coefficients(info, distortion, fisheye), fisheye))
+
+
+def _matrix(values: Array, columns: int) -> Array:
+    """K or P. Its zeros show if it was written column by column, as MATLAB did."""
+    matrix = np.reshape(values, (3, columns)).astype(float)
+    by_column = matrix.reshape(columns, 3).T
+    is_transposed = by_column[:2, 2].all() and not by_column[2, :2].any() and by_column[2, 2] == 1
+    return by_column if is_transposed else matrix
+
+
+def _check_plausible(matrix: Array, width: int, height: int) -> None:
+    (fx, skew, cx), (zero, fy, cy), last_row = matrix[:, :3].tolist()
+    across, down = cx / width - 0.5, cy / height - 0.5
+    # A crop may put the centre anywhere, but only a mistake moves it in these two ways.
+    is_scaled = min(abs(across), abs(down)) > 0.15 and abs(across / down - 1) < 0.25
+    is_swapped = abs(across) > 0.1 and max(abs(cx / height - 0.5), abs(cy / width - 0.5)) < 0.04
+    if is_scaled or is_swapped or max(abs(across), abs(down)) > 2:
+        raise DepthError(
+            f"The calibration puts the centre of a {width}×{height} image at ({cx:.1f}, {cy:.1f}), "
+            "so it seems made for another size or orientation. Calibrate at the resolution in use, "
+            "or describe a crop in CameraInfo's roi."
+        )
+    is_pinhole = max(abs(skew), abs(zero)) < 0.02 * fx and last_row in ([0, 0, 1], [0, 0, 0])
+    if not is_pinhole or not 0.4 < fx / fy < 2.5:
+        raise DepthError(
+            f"The camera matrix {matrix[:, :3].round(2).tolist()} is not [[fx, 0, cx], "
+            f"[0, fy, cy], [0, 0, 1]] with similar fx and fy. {CALIBRATE}"
+        )
+
+
+def _rotation(values: Array) -> tuple[float, ...]:
+    rotation = np.reshape(values, (3, 3)).astype(float)
+    if not (np.isfinite(rotation).all() and rotation.any()):  # monocular drivers leave it empty
+        return IDENTITY
+    if np.abs(rotation @ rotation.T - np.eye(3)).max() > 0.02 or np.linalg.det(rotation) < 0:
+        raise DepthError(f"The calibration's rectification matrix is no rotation. {CALIBRATE}")
+    return tuple(rotation.ravel().tolist())
+
+
+def _shift(p: Array) -> tuple[float, ...]:
+    """From Tx and Ty. Drivers that fill them in other units than metres leave the place to tf."""
+    x, y = (p[:2, 3] / p.diagonal()[:2]).tolist() if p.shape[1] == 4 else (0.0, 0.0)
+    return (x, y, 0.0) if 0 < math.hypot(x, y) < MAX_BASELINE_M else NO_SHIFT
 
 
 def _coefficients(info: Message, distortion: tuple[float, ...], fisheye: bool) -> tuple[float, ...]:
     if not all(map(math.isfinite, distortion)):
         raise DepthError(f"CameraInfo's distortion holds NaN. {CALIBRATE}")
-    known = fisheye or info.distortion_model in ("plumb_bob", "rational_polynomial", "")
-    if any(distortion) and not known:
+    count = 4 if fisheye else 14 if info.distortion_model.lower() in RADIAL_MODELS else 0
+    if any(distortion[count:]):
         raise DepthError(
-            f"The distortion model {info.distortion_model!r} is not supported. Use plumb_bob, "
-            "rational_polynomial or equidistant, or a rectified image topic."
+            f"The distortion model {info.distortion_model!r} with {len(distortion)} coefficients "
+            "is not supported. Use plumb_bob, rational_polynomial or equidistant with 4, or a "
+            "rectified image topic."
         )
-    return (*distortion, *[0.0] * 14)[: 4 if fisheye else 14]
-
-
-def read_calibration(path: Path) -> Message:
-    """A camera_calibration YAML file as a CameraInfo."""
-    try:
-        content = yaml.safe_load(path.expanduser().read_bytes())
-
-        def numbers(key: str, count: int) -> Array:
-            return np.array(content[key]["data"] if key in content else [0] * 12, float)[:count]
-
-        info = SimpleNamespace(
-            width=int(content["image_width"]),
-            height=int(content["image_height"]),
-            k=np.array(content["camera_matrix"]["data"], float).reshape(9),
-            r=numbers("rectification_matrix", 9).reshape(9),
-            p=numbers("projection_matrix", 12).reshape(12),
-            d=numbers("distortion_coefficients", 14),
-            distortion_model=content.get("distortion_model", "plumb_bob"),
-            roi=SimpleNamespace(x_offset=0, y_offset=0, width=0, height=0),
-        )
-    except KeyError as error:
-        raise DepthError(f"{path} lacks {error}; it must be a ROS calibration YAML.") from error
-    except (yaml.YAMLError, TypeError, ValueError) as error:
-        cause = " ".join(str(error).split())
-        raise DepthError(f"{path} is not a ROS calibration YAML: {cause}") from error
-    return info
+    return (*distortion, *[0.0] * 14)[: count or 14]
 
 
 def named_rectified(topic: str) -> bool:
@@ -201,7 +243,9 @@ class Calibration:
 
     def __init__(self, settings: CameraSettings, topic: str = "") -> None:
         self.is_fixed = bool(settings.calibration or settings.focal_px)
-        self.info = read_calibration(Path(settings.calibration)) if settings.calibration else None
+        self.info: Message = None
+        if settings.calibration:
+            self.info = read_calibration(settings.calibration, topic)
         self._focal_px = settings.focal_px
         by_name = settings.image_is == "auto" and named_rectified(topic)
         self._rectified = by_name or settings.image_is == "rectified"

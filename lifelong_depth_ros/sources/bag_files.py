@@ -17,6 +17,7 @@ from mcap.records import Channel, Message, Schema
 from mcap.stream_reader import StreamReader
 from rosbags.rosbag1 import Reader as Ros1Reader
 from rosbags.rosbag1 import ReaderError
+from rosbags.typesys.msg import normalize_msgtype
 
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.sensors.limits import MAX_FILE_BYTES
@@ -90,9 +91,16 @@ class McapFile(BagFile):
         counts: Counter[str] = Counter()
         for number, channel in summary.channels.items():
             counts[channel.topic] += summary.statistics.channel_message_counts.get(number, 0)
-            schema = summary.schemas.get(channel.schema_id)
-            self._types[channel.topic] = schema.name if schema else ""
+            self._note_type(channel, summary.schemas.get(channel.schema_id))
         self.topics = {topic: Topic(self._types[topic], count) for topic, count in counts.items()}
+
+    def _note_type(self, channel: Channel, schema: Schema | None) -> None:
+        name = schema.name if schema else ""
+        if channel.message_encoding == "ros1":  # as `mcap convert` writes a ROS 1 bag
+            self.is_ros1, name = True, normalize_msgtype(name)
+        elif channel.message_encoding != "cdr":
+            name += f" as {channel.message_encoding}, which ROS does not send"
+        self._types[channel.topic] = name
 
     def _by_time(self, topics: Collection[str]) -> Iterator[Raw]:
         with self.path.open("rb") as file:
@@ -101,7 +109,7 @@ class McapFile(BagFile):
                 yield channel.topic, message.log_time, message.data
 
     def _as_written(self, topics: Collection[str]) -> Iterator[Raw]:
-        schemas: dict[int, str] = {}
+        schemas: dict[int, Schema] = {}
         channels: dict[int, str] = {}
         with self.path.open("rb") as file:
             for record in StreamReader(file, record_size_limit=MAX_FILE_BYTES).records:
@@ -109,10 +117,10 @@ class McapFile(BagFile):
                     if not topics or channels[record.channel_id] in topics:
                         yield channels[record.channel_id], record.log_time, record.data
                 elif isinstance(record, Schema):
-                    schemas[record.id] = record.name
+                    schemas[record.id] = record
                 elif isinstance(record, Channel):
                     channels[record.id] = record.topic
-                    self._types[record.topic] = schemas.get(record.schema_id, "")
+                    self._note_type(record, schemas.get(record.schema_id))
 
 
 class SqliteFile(BagFile):

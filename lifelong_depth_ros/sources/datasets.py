@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import yaml
 
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.errors import DepthError
@@ -28,6 +27,7 @@ TUM_CAMERAS = {
     "2": Camera(640, 480, 520.9, 521.0, 325.1, 249.7),
     "3": Camera(640, 480, 535.4, 539.2, 320.1, 247.6),
 }
+CALIBRATED = re.compile(rb"(?i)camera_?matrix|intrinsics")
 NYU_TRAIN_UNIT_M = 10 / 255
 
 CameraOfSize = Callable[[int, int], Camera]
@@ -76,15 +76,12 @@ def _data_set(
 ) -> DataSet:
     """Settings win over a calibration file beside the data, which wins over the layout's own."""
     beside = [path.with_suffix(".yaml")] if path.is_file() else sorted(path.glob("*.y*ml"))
-    beside = [file for file in beside if file.is_file() and b"camera_matrix" in file.read_bytes()]
+    beside = [file for file in beside if file.is_file() and CALIBRATED.search(file.read_bytes())]
     if len(beside) == 1 and not (settings.calibration or settings.focal_px):
         settings = replace(settings, calibration=str(beside[0]))
     calibration = Calibration(settings)
-    if settings.calibration and not unit_m:
-        stated = yaml.safe_load(Path(settings.calibration).expanduser().read_bytes()).get(
-            "depth_unit_m", 0
-        )
-        unit_m = float(stated)
+    if settings.calibration:
+        unit_m = unit_m or calibration.info.depth_unit_m
     if not calibration.is_known and own is None:
         raise DepthError(
             f"{path} does not say which camera took it. Give a ROS calibration YAML with "

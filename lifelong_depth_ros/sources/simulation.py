@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -12,12 +12,14 @@ import numpy as np
 from lifelong_depth_ros.arrays import Array, Message
 from lifelong_depth_ros.sensors import messages
 from lifelong_depth_ros.sensors.camera import Camera
+from lifelong_depth_ros.sensors.mounting import Mounting
 
 CAMERA = Camera.centred(320, 240, 260.0)
 CAMERA_FRAME, LIDAR_FRAME = "camera_optical", "lidar"
 LIDAR_ABOVE_CAMERA_M, LIDAR_RANGE_M = 0.1, 90.0
 # The LiDAR (x forward, z up) in the camera's optical frame.
 LIDAR_POSE = (0.0, -LIDAR_ABOVE_CAMERA_M, 0.0, 0.5, -0.5, 0.5, 0.5)
+OPTICAL_IN_BASE = (-0.5, 0.5, -0.5, 0.5)
 PLACES = ("warehouse", "avenue")
 LENGTH = 400  # of each place, in units of its aisle's width
 
@@ -36,6 +38,11 @@ class Place:
     camera_height_m: float
     ground: tuple[int, int, int]
     ceiling_m: float  # infinite outdoors
+
+    @property
+    def camera(self) -> Camera:
+        """With the mounting that tf gives here."""
+        return replace(CAMERA, mounting=Mounting(self.camera_height_m))
 
     def pose(self, step: float) -> Pose:
         """Along a winding path that never repeats a view, for steps from 0 to 2000."""
@@ -180,6 +187,16 @@ def sensor_messages(
 ) -> Iterator[tuple[str, Message]]:
     """What the robot's drivers publish at one step of its path."""
     head, pose = messages.header(make, stamp_ns, CAMERA_FRAME), place.pose(step)
+    heading = (0, 0, math.sin(pose.yaw / 2), math.cos(pose.yaw / 2))
+    odometry, mast = (
+        messages.transform(make, messages.header(make, stamp_ns, parent), child, values)
+        for parent, child, values in (
+            ("odom", "base_link", (pose.x, pose.y, 0, *heading)),
+            # The camera's height differs between the places, so it is not static.
+            ("base_link", CAMERA_FRAME, (0, 0, place.camera_height_m, *OPTICAL_IN_BASE)),
+        )
+    )
+    yield "/tf", make(messages.TF, transforms=[*odometry.transforms, *mast.transforms])
     yield "camera_info", messages.camera_info(make, head, CAMERA)
     yield "image", messages.image(make, head, render(place, pose)[0], "rgb8")
     yield (

@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +14,15 @@ from recordings import CAMERA, view
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.learning import holdout
 from lifelong_depth_ros.sensors.frames import Frame, Labelled, Sample
+from lifelong_depth_ros.sensors.mounting import Mounting
 from lifelong_depth_ros.settings import RecordSettings
 from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.models import VERSIONS_KEPT, Store
 from lifelong_depth_ros.store.packs import export_pack, import_pack
 from lifelong_depth_ros.store.recorder import Recorder
 from lifelong_depth_ros.store.records import PRETRAINED, Record, check_name
-from lifelong_depth_ros.store.samples import SampleFile, encode_sample, readable_samples, used_bytes
+from lifelong_depth_ros.store.sample_store import SampleStore
+from lifelong_depth_ros.store.samples import SampleFile, encode_sample, sample_files
 
 
 def commit(store, name, value, backbone="dinov2-small", **options):
@@ -158,18 +161,44 @@ def labelled(step):
     return Labelled(lambda: Frame(image, CAMERA), lambda _: depth)
 
 
+def test_a_sample_keeps_its_mounting(tmp_path):
+    for mounting in (None, Mounting(0.9, 0.1, -0.02)):
+        camera = replace(CAMERA, mounting=mounting)
+        (tmp_path / "a.sample").write_bytes(encode_sample(Sample(*view(), camera)))
+        assert SampleFile(tmp_path / "a.sample").sample().camera == camera
+
+
 def test_the_recorder_keeps_new_views_within_its_bounds(tmp_path):
-    store = Store(tmp_path)
-    folder = store.samples_folder("a") / "recorded"
-    recorder = Recorder(store, folder, RecordSettings(max_samples=20))
+    samples = SampleStore(Store(tmp_path))
+    recorder = Recorder(samples, "a", RecordSettings(max_samples=20))
     assert [recorder.offer(labelled(0)) for _ in range(3)] == [True, False, False]
-    assert "Move the robot" in recorder.note
+    assert "Move the robot" in recorder.selection.note
     for step in range(1, 40):
         recorder.offer(labelled(step))
-    assert len(recorder) == len(readable_samples(folder)) == 20
+    assert len(recorder) == len(samples.recorded("a")) == 20 and not recorder.warning
 
-    readable_samples(folder)[3].path.write_bytes(b"torn")
-    resumed = Recorder(store, folder, RecordSettings(disk_budget_mb=1))
+    samples.recorded("a")[3].path.write_bytes(b"torn")
+    resumed = Recorder(samples, "a", RecordSettings())
     assert len(resumed) == 19 and not resumed.offer(labelled(0))
-    assert sum(resumed.offer(labelled(step)) for step in range(100, 160, 3)) > 0
-    assert used_bytes(store) <= 1 << 20
+
+
+def test_the_disk_budget_takes_refused_samples_first_and_never_a_recording(tmp_path, caplog):
+    def record(name, steps, budget_mb):
+        recorder = Recorder(samples, name, RecordSettings(disk_budget_mb=budget_mb))
+        for step in steps:
+            recorder.offer(labelled(step))
+        return recorder
+
+    samples = SampleStore(Store(tmp_path))
+    record("pending", range(5), 9)
+    record("other", range(30), 9)
+    pending = samples.recorded("pending")
+    with pytest.raises(DepthError, match="fill the disk budget of 1 MB"):
+        record("pending", [50], 1)
+    assert samples.recorded("pending") == pending
+
+    refused = samples.set_aside("other", samples.recorded("other"))
+    assert not record("pending", [50], 1).warning
+    assert 0 < len(sample_files(refused)) < 30 and f"samples in {refused}" in caplog.text
+    assert "most alike give way" in record("pending", range(60, 90), 1).warning
+    assert not sample_files(refused) and 0.8 < samples.used_bytes() / 2**20 <= 1

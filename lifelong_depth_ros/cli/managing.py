@@ -7,6 +7,13 @@ from lifelong_depth_ros.metrics import format_score
 from lifelong_depth_ros.settings import StoreSettings
 from lifelong_depth_ros.store.models import Store
 from lifelong_depth_ros.store.sample_store import SampleStore
+from lifelong_depth_ros.store.samples import SUFFIX
+
+UNUSED = {
+    "recorded": "are recorded and not yet learned",
+    "work": "belong to a run that did not finish",
+    "refused": "were refused or rolled back, and stay until their space is needed",
+}
 
 
 def store_of(options: Namespace) -> Store:
@@ -32,9 +39,9 @@ def run_list(options: Namespace) -> None:
             ["environment", "version", "origin", "samples", "held-out δ1", "created"], rows
         )
     )
-    for folder in sorted(store.path.glob("samples/*/recorded")):
-        if count := len(list(folder.glob("*.sample"))):
-            print(f"{folder.parent.name}: {count} samples are recorded and not yet learned")
+    for folder in sorted(store.path.glob("samples/*/*")):
+        if folder.name in UNUSED and (count := len(list(folder.rglob(f"*{SUFFIX}")))):
+            print(f"{folder.parent.name}: {count} samples {UNUSED[folder.name]}")
 
 
 def run_rollback(options: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Learning as a low-priority process. Reads one JSON request, and writes JSON lines."""
+"""Learning as a process of its own. Reads one JSON request, and writes JSON lines."""
 
 import contextlib
 import json
@@ -6,24 +6,14 @@ import os
 import signal
 import sys
 import threading
+import traceback
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from lifelong_depth_ros.errors import explain
-from lifelong_depth_ros.learning.progress import Outcome, overall
+from lifelong_depth_ros.errors import DepthError, explain
+from lifelong_depth_ros.jobs.progress import overall
 from lifelong_depth_ros.settings import ComputeSettings, LearnSettings, StoreSettings
-from lifelong_depth_ros.store.models import Store
-
-
-def _give_way() -> None:
-    """Depth comes first, for the processor and, if it runs short, for memory."""
-    os.nice(19)
-    with contextlib.suppress(OSError):
-        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
-        Path("/proc/self/oom_score_adj").write_text("1000")
-    # Spinning threads would burn the little time that this process gets.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def _die_with_parent() -> None:
@@ -36,27 +26,33 @@ def _say(**fields: Any) -> None:
     print(json.dumps(fields), flush=True)
 
 
-def _run(request: dict[str, Any]) -> Outcome:
+def _run(request: dict[str, Any]) -> None:
+    # Imported here, so that a broken installation is reported like any other fault.
     from lifelong_depth_ros.learning.run import learn
-    from lifelong_depth_ros.store.samples import SampleFolders, readable_samples
+    from lifelong_depth_ros.store.models import Store
+    from lifelong_depth_ros.store.sample_store import SampleStore
 
     store, name = Store(StoreSettings.pick(request).path), request["name"]
     with store.learning():
-        return learn(
+        outcome = learn(
             store,
             name,
-            readable_samples(SampleFolders(store, name).recorded),
+            SampleStore(store).recorded(name),
             LearnSettings.pick(request),
             ComputeSettings.pick(request),
             lambda phase, done: _say(phase=phase, progress=overall(phase, done)),
         )
+    _say(outcome=asdict(outcome))
 
 
 if __name__ == "__main__":
     os.setpgid(0, 0)  # so that cancelling also ends an engine build
-    _give_way()
     threading.Thread(target=_die_with_parent, daemon=True).start()
+    with contextlib.suppress(OSError):  # if memory runs short, depth comes first
+        Path("/proc/self/oom_score_adj").write_text("1000")
     try:
-        _say(outcome=asdict(_run(json.loads(sys.argv[1]))))
+        _run(json.loads(sys.argv[1]))
+    except DepthError as error:
+        _say(error=str(error))
     except Exception as error:
-        _say(error=explain(error))
+        _say(error=explain(error), traceback=traceback.format_exc())

@@ -2,14 +2,22 @@
 
 import contextlib
 import json
+import logging
 import os
 import signal
 import subprocess
 import sys
+import time
+from collections import deque
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from lifelong_depth_ros.jobs.progress import Outcome
+
+# Depth gets nine tenths of a core that both want, and the job still gets on.
+NICENESS = 10
+STARVED_BELOW_CORES, STARVED_FOR_S = 0.35, 4.0
 
 
 class JobHandle:
@@ -18,10 +26,15 @@ class JobHandle:
         self.outcome: Outcome | None = None
         self.error = ""
         self._unread = b""
+        self._usage: deque[tuple[float, float, bool]] = deque()  # when, processor time, runnable
         # The job watches its standard input, and dies when this process does. Its own session
         # would escape the scheduler's priorities, so it only takes its own process group.
+        # Priority belongs to a thread, so it is set before the first library can start one.
+        python = [sys.executable, "-m", "lifelong_depth_ros.jobs.job", json.dumps(request)]
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "lifelong_depth_ros.jobs.job", json.dumps(request)],
+            ["nice", "-n", str(NICENESS), *python],
+            # Spinning threads would burn the little time that the job gets.
+            env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             bufsize=0,
@@ -39,10 +52,35 @@ class JobHandle:
             self.progress = max(self.progress, report.get("progress", 0.0))
             self.error = report.get("error", self.error)
             self.outcome = Outcome(**report["outcome"]) if "outcome" in report else self.outcome
-        if code is not None and not (self.outcome or self.error):
+            if "traceback" in report:
+                logging.getLogger(__name__).error("The job failed.\n%s", report["traceback"])
+        if code is None:
+            self._note_usage()
+        elif not (self.outcome or self.error):
             cause = "was killed, perhaps for lack of memory" if code < 0 else f"ended with {code}"
             self.error = f"The learning process {cause}. The samples are kept; ask again."
         return code is not None
+
+    def _note_usage(self) -> None:
+        state = Path(f"/proc/{self._process.pid}/stat").read_text().rpartition(")")[2].split()
+        used_s, now = sum(map(int, state[11:13])) / os.sysconf("SC_CLK_TCK"), time.monotonic()
+        self._usage.append((now, used_s, state[0] == "R"))
+        while len(self._usage) > 1 and self._usage[1][0] < now - STARVED_FOR_S:
+            self._usage.popleft()
+
+    @property
+    def starved(self) -> str:
+        """Says so if the job waits for a processor, as opposed to a disk or a download."""
+        if not self._usage or self._usage[-1][0] - self._usage[0][0] < STARVED_FOR_S:
+            return ""
+        times, used_s, runnable = zip(*self._usage, strict=True)
+        cores = (used_s[-1] - used_s[0]) / (times[-1] - times[0])
+        if cores >= STARVED_BELOW_CORES or sum(runnable) < len(runnable) / 3:
+            return ""
+        return (
+            f"The processor is busy: learning gets only {cores:.0%} of a core, and is slow. Stop "
+            "other programs, or lower the camera's rate."
+        )
 
     def stop(self) -> None:
         """Killing is safe, because the store only ever changes atomically."""

@@ -27,15 +27,16 @@ from lifelong_depth_ros.settings import ComputeSettings
 from lifelong_depth_ros.sources import simulation
 from lifelong_depth_ros.store.files import write_atomically
 
-DRIVE_STEPS, DRIVE_HZ = 150, 20
+DRIVE_STEPS, DRIVE_HZ = 120, 10
 TEST_STEPS = range(1000, 1084, 7)  # far beyond the end of the drive
 
 
-def send(client: Client, place: str, step: float, stamp_ns: int) -> None:
+def send(client: Client, place: str, step: float, stamp_ns: int, lidar: bool = True) -> None:
     for topic, message in simulation.sensor_messages(
         make, simulation.place_named(place), step, stamp_ns
     ):
-        client.publish(topic, message)
+        if lidar or topic != "points":
+            client.publish(topic, message)
 
 
 def connect(client: Client, listeners: int = 2) -> None:
@@ -46,10 +47,12 @@ def connect(client: Client, listeners: int = 2) -> None:
 
 
 def _examine(client: Client, place: str) -> tuple[list[str], Array]:
-    """A row of the table, and a picture of the last view."""
+    """A row of the table, and a picture of the last view. The camera is on its own."""
     average, heads, world = Average(), [], simulation.place_named(place)
     for step in TEST_STEPS:
-        depth_message, sigma_message, environment = client.ask(partial(send, client, place, step))
+        depth_message, sigma_message, environment = client.ask(
+            partial(send, client, place, step, lidar=False)
+        )
         image, truth = simulation.render(world, world.pose(step))
         depth, sigma = float_image(depth_message), float_image(sigma_message)
         average.add(score_image(depth, sigma, truth))
@@ -63,11 +66,11 @@ def _examine(client: Client, place: str) -> tuple[list[str], Array]:
 
 
 def _learn(client: Client, place: str) -> None:
-    client.record(place)
     for step in tqdm(range(DRIVE_STEPS), f"driving through the {place}", disable=None, leave=False):
         due = time.monotonic() + 1 / DRIVE_HZ
         send(client, place, step, time.time_ns())
         client.spin(max(0.01, due - time.monotonic()))
+    client.spin(0.5)
     print(f'Calling learn_environment "{{name: {place}}}"', flush=True)
     job = client.start_learning(place)
     with tqdm(desc="learning", total=100, unit="%", disable=None, leave=False) as bar:

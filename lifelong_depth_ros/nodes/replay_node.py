@@ -49,11 +49,11 @@ class Replay:
         self._client, self._source, self._rate = client, source, rate
         topics = source.topics
         self._names = {topics.image: "image"} | dict.fromkeys(source.info_topics, "camera_info")
+        self._names |= {name: f"/{name.rpartition('/')[2]}" for name in topics.tf}
         if with_ranges:
             self._names[topics.ranges] = INPUT_OF_TYPE.get(
                 source.bag.topics[topics.ranges].type, DEPTH_TOPIC
             )
-            self._names |= {name: f"/{name.rpartition('/')[2]}" for name in topics.tf}
             self._names |= {topics.depth_info: "reference/camera_info"} if topics.depth_info else {}
         for recorded, name in self._names.items():
             first = self._converted(recorded, source.bag.first(recorded))
@@ -62,7 +62,8 @@ class Replay:
                 client.publish(name, first)
         client.wait_for_listeners("image", 1 + with_ranges)
         for name in self._names.values():
-            client.wait_for_listeners(name, 1)
+            if with_ranges or not name.startswith("/tf"):
+                client.wait_for_listeners(name, 1)
 
     def _converted(self, recorded: str, message: Message) -> Message:
         """The nodes never see the bag's topic names, so CameraInfo must say what those did."""
@@ -139,6 +140,7 @@ def score(client: Client, source: BagSource, rate: float) -> str:
 
 
 def record_and_learn(client: Client, source: BagSource, rate: float, name: str) -> str:
+    """Records to the disk, since a bag may be longer or faster than the learner's memory takes."""
     replay = Replay(client, source, rate, with_ranges=True)
     replay.warm_up()
     client.record(name)

@@ -1,7 +1,6 @@
 """Turning sources into the samples of a learning run."""
 
 import logging
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +20,7 @@ from lifelong_depth_ros.sources.source import skipping_bad
 from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.models import Store
 from lifelong_depth_ros.store.recorder import Recorder
-from lifelong_depth_ros.store.samples import SampleFolders, readable_samples
+from lifelong_depth_ros.store.sample_store import SampleStore
 
 
 def fingerprint(paths: Sequence[Path], options: Mapping[str, Any]) -> str:
@@ -40,12 +39,12 @@ def stage(
     store: Store, name: str, paths: Sequence[Path], options: Mapping[str, Any]
 ) -> list[SampleSource]:
     """Bags go through the recorder, once: an interrupted run finds their samples again."""
-    folders = SampleFolders(store, name)
+    samples = SampleStore(store)
     if not paths:
-        return [*readable_samples(folders.recorded)]
-    staged = folders.work / fingerprint(paths, options)
+        return [*samples.recorded(name)]
+    staged = samples.work(name) / fingerprint(paths, options)
     if not (staged / "complete").exists():
-        folders.clear_work()
+        samples.clear_work(name)
     direct: list[SampleSource] = []
     recorder = None
     try:
@@ -55,19 +54,20 @@ def stage(
                     direct += source.samples
                 elif not (staged / "complete").exists():
                     if recorder is None:
-                        recorder = Recorder(store, staged, RecordSettings.pick(options))
+                        recorder = Recorder(samples, name, RecordSettings.pick(options), staged)
                     frames = tqdm(
                         source.labelled(), "reading", len(source), disable=None, leave=False
                     )
                     kept = sum(skipping_bad(recorder.offer, frames))
                     if not kept and not len(recorder):
-                        raise DepthError(f"{path} gave no samples. {recorder.note}")
+                        raise DepthError(f"{path} gave no samples. {recorder.selection.note}")
                     logging.getLogger(__name__).info(
                         "%s: %d of %d frames are new views.", path, kept, len(source)
                     )
     except BaseException:
-        shutil.rmtree(staged, ignore_errors=True)
+        if not (staged / "complete").exists():
+            samples.clear_work(name)
         raise
     staged.mkdir(parents=True, exist_ok=True)
     (staged / "complete").touch()
-    return [*direct, *readable_samples(staged)]
+    return [*direct, *samples.readable(staged)]

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 import shutil
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 import cv2
@@ -15,6 +15,7 @@ from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.frames import Frame, Labelled, Sample, SampleSource
 from lifelong_depth_ros.sensors.images import decode_picture, picture_to_rgb
+from lifelong_depth_ros.sensors.mounting import Mounting
 from lifelong_depth_ros.sensors.rectify import rectify_depth
 from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.files import write_atomically
@@ -35,7 +36,8 @@ def thumbnail(image: Array) -> Array:
     return cv2.resize(grey, (24, 16), interpolation=cv2.INTER_AREA).ravel()
 
 
-def encode_sample(sample: Sample) -> bytes:
+def encode_sample(sample: Sample, small: Array | None = None) -> bytes:
+    """`small` is the thumbnail of the unrectified image, as later frames will give it."""
     labelled = sample.depth > 0
     codes = np.zeros(sample.depth.shape, np.uint16)
     steps = np.log(sample.depth[labelled] / np.float32(NEAREST_M)) * STEPS_PER_E_FOLD
@@ -44,8 +46,10 @@ def encode_sample(sample: Sample) -> bytes:
         "image": cv2.imencode(".jpg", cv2.cvtColor(sample.image, cv2.COLOR_RGB2BGR), JPEG)[1],
         "depth": cv2.imencode(".png", codes)[1],
         "intrinsics": sample.camera.intrinsics,
-        "thumbnail": thumbnail(sample.image),
+        "thumbnail": thumbnail(sample.image) if small is None else small,
     }
+    if mounting := sample.camera.mounting:
+        content["mounting"] = np.array(astuple(mounting))
     return tensors.encode(content)
 
 
@@ -64,10 +68,12 @@ class SampleFile:
         return int(version) if dash and version.isdecimal() else 0
 
     def sample(self) -> Sample:
-        content = tensors.read(self.path, REMEDY, only=("image", "depth", "intrinsics"))[0]
+        content = tensors.read(self.path, REMEDY)[0]
         image = picture_to_rgb(decode_picture(content["image"], self.path))
         depth = METRES_OF_CODE.take(decode_picture(content["depth"], self.path))
-        camera = Camera(image.shape[1], image.shape[0], *content["intrinsics"].tolist())
+        fx, fy, cx, cy = content["intrinsics"].tolist()
+        mounting = Mounting(*content["mounting"].tolist()) if "mounting" in content else None
+        camera = Camera(image.shape[1], image.shape[0], fx, fy, cx, cy, mounting=mounting)
         return Sample(image, depth, camera)
 
     def thumbnail(self) -> Array:

@@ -1,0 +1,84 @@
+"""Choosing a varied set of samples from a stream of labelled frames."""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import cv2
+import numpy as np
+
+from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.model.routing import is_blank
+from lifelong_depth_ros.sensors.frames import Labelled, Sample
+from lifelong_depth_ros.store.samples import thumbnail
+
+MIN_LABELS = 20
+MIN_NOVELTY = 2.0  # mean difference between thumbnails, in grey levels
+MAX_COMPARED = 4000
+Item = TypeVar("Item")
+
+
+@dataclass(eq=False)
+class Entry(Generic[Item]):
+    item: Item
+    thumbnail: bytes
+    size: int  # in bytes
+    novelty: float = np.inf  # the distance to `nearest`
+    nearest: "Entry[Item] | None" = None  # among the earlier entries
+
+
+class Selection(Generic[Item]):
+    """Views in the order of their arrival, each with its distance from the earlier ones."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry[Item]] = []
+        self.bytes = 0
+        self.note = ""  # why the last frame was not kept
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def novelty(self, small: Array) -> float:
+        return _nearest(small.tobytes(), self.entries[-MAX_COMPARED:])[0]
+
+    def admit(self, labelled: Labelled, least: float = MIN_NOVELTY) -> tuple[Sample, Array] | None:
+        """The sample and thumbnail of a new, usable view. Only a new view's labels are made."""
+        frame = labelled.frame()
+        small = thumbnail(frame.image)
+        if is_blank(frame.image):
+            self.note = "The image is blank. Check the lens cap and the exposure."
+        elif self.novelty(small) < least:
+            self.note = "The view is like one already kept. Move the robot."
+        elif np.count_nonzero((sample := labelled.sample(frame)).depth) < MIN_LABELS:
+            self.note = labelled.why_no_labels()
+        else:
+            self.note = ""
+            return sample, small
+        return None
+
+    def add(self, item: Item, small: Array, size: int) -> None:
+        pixels = small.tobytes()
+        nearest = _nearest(pixels, self.entries[-MAX_COMPARED:])
+        self.entries.append(Entry(item, pixels, size, *nearest))
+        self.bytes += size
+
+    def most_alike(self, among: int | None = None) -> list[Entry[Item]]:
+        """The first `among` entries, in the order in which they should give way."""
+        return sorted(self.entries[:among], key=lambda entry: entry.novelty)
+
+    def remove(self, gone: Entry[Item]) -> None:
+        """Its neighbours grow more novel, so a slow stretch is thinned and not wiped out."""
+        self.entries.remove(gone)
+        self.bytes -= gone.size
+        for index, entry in enumerate(self.entries):
+            if entry.nearest is gone:
+                earlier = self.entries[max(0, index - MAX_COMPARED) : index]
+                entry.novelty, entry.nearest = _nearest(entry.thumbnail, earlier)
+
+
+def _nearest(pixels: bytes, entries: list[Entry[Item]]) -> tuple[float, Entry[Item] | None]:
+    if not entries:
+        return np.inf, None
+    joined = b"".join([pixels, *(entry.thumbnail for entry in entries)])
+    rows = np.frombuffer(joined, np.uint8).reshape(-1, len(pixels))
+    total, index = cv2.batchDistance(rows[:1], rows[1:], cv2.CV_32S, normType=cv2.NORM_L1, K=1)
+    return total.item() / len(pixels), entries[index.item()]

@@ -16,6 +16,10 @@ def head(stamp_ns=START_NS, frame=simulation.CAMERA_FRAME, make=make):
     return messages.header(make, stamp_ns, frame)
 
 
+def tf(parent, child, pose, stamp_ns=START_NS):
+    return messages.transform(make, head(stamp_ns, parent), child, pose)
+
+
 def view(place="warehouse", step=1000, camera=CAMERA):
     """An image and its true depth."""
     world = simulation.place_named(place)

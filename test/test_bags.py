@@ -6,8 +6,10 @@ import tracemalloc
 import numpy as np
 import pytest
 import zstandard
+from mcap.writer import Writer
 from recordings import PERIOD_NS, START_NS, drive, head, view, write_bag
 from rosbags.convert import convert
+from rosbags.rosbag1 import Reader
 from rosbags.typesys import Stores, get_typestore
 
 from lifelong_depth_ros.errors import DepthError
@@ -90,6 +92,17 @@ def test_ros1_bag_whole_and_cut_off(tmp_path, clean, caplog, compression):
     bag = tmp_path / "old.bag"
     convert([source], bag, None, None, compression, "file", store, None, (), (), (), ())
     assert read(bag) == clean and not caplog.text
+
+    with Reader(bag) as reader, (tmp_path / "converted.mcap").open("wb") as file:
+        writer, channels = Writer(file), {}
+        writer.start(profile="ros1")
+        for link in reader.connections:
+            schema = writer.register_schema(link.msgtype.replace("/msg", ""), "ros1msg", b"")
+            channels[link.id] = writer.register_channel(link.topic, "ros1", schema)
+        for link, arrival, data in reader.messages():
+            writer.add_message(channels[link.id], arrival, bytes(data), arrival)
+        writer.finish()
+    assert read(tmp_path / "converted.mcap") == clean
 
     os.truncate(bag, bag.stat().st_size * 6 // 10)
     found = read(bag.rename(tmp_path / "old.bag.active"))

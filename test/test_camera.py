@@ -26,7 +26,8 @@ def info(**changes):
 @pytest.mark.parametrize(
     "changes",
     [{}, {"p": np.zeros(12), "r": np.zeros(9)}, {"p": np.full(12, np.nan)}, {"k": np.zeros(9)},
-     {"d": [], "distortion_model": ""}, {"width": 0, "height": 0}],
+     {"d": [], "distortion_model": ""}, {"width": 0, "height": 0},
+     {"k": VGA.matrix.T.ravel()}, {"p": np.vstack([VGA.matrix.T, np.zeros(3)]).ravel()}],
 )  # fmt: skip
 def test_ordinary_camera_infos_give_the_same_camera(changes):
     assert camera_from_info(info(**changes), 640, 480, rectified=False) == VGA
@@ -46,6 +47,14 @@ def test_region_of_interest_and_binning():
         ({}, (1280, 720), "another shape"),
         ({"d": [0.1], "distortion_model": "double_sphere"}, (640, 480), "double_sphere"),
         ({"d": [np.nan] * 5}, (640, 480), "NaN"),
+        ({"d": [0.1] * 8, "distortion_model": "equidistant"}, (640, 480), "8 coefficients"),
+        ({"width": 1280, "height": 960}, (1280, 960), "another size"),
+        ({"width": 480, "height": 640}, (480, 640), "another size or orientation"),
+        ({"k": [3.6, 0, 320, 0, 3.6, 240, 0, 0, 1], "p": np.zeros(12)}, (640, 480), "millimetres"),
+        ({"k": [500, 0, 0, 0, 500, 0, 0, 0, 1]}, (640, 480), "centre"),
+        ({"k": [500, 90, 320, 0, 500, 240, 0, 0, 1]}, (640, 480), "is not"),
+        ({"k": [250, 0, 320, 0, 250, 240, 0, 0, 1]}, (640, 480), "250.0 in K and 500.0 in P"),
+        ({"r": np.ones(9)}, (640, 480), "no rotation"),
     ],
 )
 def test_unusable_calibrations_name_the_cause(changes, size, words):
@@ -105,6 +114,67 @@ def test_a_calibration_file_overrides_camera_info(tmp_path):
     (tmp_path / "camera.yaml").write_text("image_width: 640")
     with pytest.raises(DepthError, match="lacks 'image_height'"):
         Calibration(CameraSettings(calibration="camera.yaml"))
+
+
+D = [-0.3, 0.1, 0.001, 0.002, 0.0]
+PLAIN = f"image_width: 640\nimage_height: 480\ncamera_matrix: {VGA.matrix.tolist()}\n"
+CAMCHAIN = "".join(
+    f"""cam{index}:
+  camera_model: pinhole
+  intrinsics: [{fx}, 510, 321.5, 243.5]
+  distortion_model: radtan
+  distortion_coeffs: {D[:4]}
+  resolution: [640, 480]
+  rostopic: /cam{index}/image_raw
+"""
+    for index, fx in enumerate((400, 500))
+)
+
+
+def calibrated(location, topic="/cam1/image_raw/compressed"):
+    return Calibration(CameraSettings(calibration=location), topic).camera(640, 480)
+
+
+def test_the_files_and_urls_that_users_have_give_one_camera(tmp_path, monkeypatch):
+    folder = tmp_path / "share" / "my_robot"
+    folder.mkdir(parents=True)
+    monkeypatch.setenv("AMENT_PREFIX_PATH", f"{tmp_path / 'other'}:{tmp_path}")
+    (folder / "cam chain.yaml").write_text(CAMCHAIN)
+    (folder / "script.yaml").write_text(f"{PLAIN}distCoeffs: [{D}]")
+    (folder / "windows.yaml").write_text(f"{PLAIN}D: {D}", "utf-16", newline="\r\n")
+    file = cv2.FileStorage(str(folder / "opencv.yaml"), cv2.FILE_STORAGE_WRITE)
+    for key, value in {
+        "image_width": 640,
+        "image_height": 480,
+        "camera_matrix": VGA.matrix,
+    }.items():
+        file.write(key, value)
+    file.write("distortion_coefficients", np.array([D]))
+    file.release()
+    (folder / "opencv4.yaml").write_text(f"%YAML:1.0\n{PLAIN}dist: !!opencv-matrix {{data: {D}}}")
+    expected = camera_from_info(info(d=D), 640, 480, rectified=False)
+    for path in folder.iterdir():
+        for location in (str(path), path.as_uri(), f"package://my_robot/{path.name}"):
+            assert calibrated(location) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (f"{PLAIN}k1: -0.3", "k1 may be the lens's distortion"),
+        (f"{PLAIN}image_width: 320", "given twice"),
+        (f"{PLAIN}D: [0.1, 0.2, 0.3]", "has 3 numbers"),
+        (CAMCHAIN.replace("/cam1/", "/rear/"), "which one took"),
+        (CAMCHAIN.replace("pinhole", "omni"), "camera_model is 'omni'"),
+        (f"{PLAIN}D: {D[:4]}", "fit two models"),
+        (f"{PLAIN}lens: {D}", "lens may be"),
+        ("", "empty"),
+    ],
+)
+def test_an_ambiguous_calibration_file_says_why(tmp_path, text, words):
+    (tmp_path / "camera.yaml").write_text(text)
+    with pytest.raises(DepthError, match=words):
+        calibrated("camera.yaml")
 
 
 @given(st.integers(0, 639), st.integers(0, 479), st.floats(0.2, 200), st.floats(-0.1, 0.1))

@@ -14,6 +14,8 @@ from lifelong_depth_ros.sensors import messages
 from lifelong_depth_ros.sensors.clouds import decode_cloud, decode_scan
 from lifelong_depth_ros.sensors.depth_images import decode_depth
 from lifelong_depth_ros.sensors.images import decode_image
+from lifelong_depth_ros.sensors.rig import Rig
+from lifelong_depth_ros.settings import CameraSettings
 from lifelong_depth_ros.sources import bag_source, bags
 
 HEIGHT, WIDTH = 32, 48
@@ -252,3 +254,20 @@ def test_a_scan_keeps_only_real_returns():
     sweep = decode_scan(scan)
     assert np.allclose(sweep.points, [[2, 0, 0], [0, 3, 0]], atol=1e-6)
     assert np.allclose(sweep.times_s, [0, 0.05])
+
+
+def test_a_16_bit_stream_keeps_its_brightness_in_the_dark_and_despite_hot_pixels(end):
+    rig, greys = Rig(end.decoders, CameraSettings(), "/image"), []
+    for level in (4000, 800, 800):
+        pixels = np.full((24, 32), level, np.uint16)
+        pixels[0, 0] = 65535 * (len(greys) == 2)
+        greys.append(
+            rig.decode(messages.image(end.make, head(make=end.make), pixels, "mono16"))[9, 9, 0]
+        )
+    assert greys == [250, 50, 50]
+
+
+def test_a_picture_labelled_as_rvl_is_called_mislabelled():
+    message = compressed(np.zeros((24, 32), "u1"), "16UC1; compressedDepth rvl", ".jpg")
+    with pytest.raises(DepthError, match="not the RVL"):
+        decode_depth(message)

@@ -1,10 +1,12 @@
 """From range data to labels: tf, pairing, motion and occlusion."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from recordings import CAMERA, START_NS, head, view
+from recordings import CAMERA, START_NS, head, tf, view
 
 from lifelong_depth_ros.evidence.projection import project, remove_hidden
 from lifelong_depth_ros.evidence.ranges import range_labels
@@ -25,10 +27,6 @@ poses = st.tuples(*[st.floats(-5, 5)] * 3, *[st.floats(-1, 1)] * 3, st.floats(0.
 )
 
 
-def tf(parent, child, pose, stamp_ns=START_NS):
-    return messages.transform(make, head(stamp_ns, parent), child, pose)
-
-
 def yaw(angle, x=0.0):
     return (x, 0, 0, 0, 0, np.sin(angle / 2), np.cos(angle / 2))
 
@@ -39,9 +37,13 @@ def new_rig():
     return rig
 
 
-def labels_of(rig, ranges, image_frame=simulation.CAMERA_FRAME):
+def labeller(rig, ranges, image_frame=simulation.CAMERA_FRAME):
     image = Stamped(messages.image(make, head(frame=image_frame), view()[0], "rgb8"), START_NS)
-    return range_labels(rig, image, Stamped(ranges, START_NS))(CAMERA)
+    return range_labels(rig, image, Stamped(ranges, START_NS))
+
+
+def labels_of(*arguments):
+    return labeller(*arguments)(CAMERA)
 
 
 def share_right(labels, truth):
@@ -77,6 +79,7 @@ def test_fast_tf_is_interpolated_bounded_and_survives_a_loop():
         ("camera_optical", simulation.LIDAR_POSE),
         ("camera", simulation.LIDAR_POSE),
         ("/camera_link", (0, 0, 0.1, 0, 0, 0, 1)),
+        ("camera", (0, 0, 0.1, 0, 0, 0, 1)),
     ],
 )
 def test_a_cloud_gives_true_depth_in_optical_and_body_frames(frame, pose):
@@ -84,6 +87,57 @@ def test_a_cloud_gives_true_depth_in_optical_and_body_frames(frame, pose):
     rig.tf.add(tf(frame, "lidar", pose), static=True)
     cloud = messages.cloud(make, head(frame="lidar"), simulation.scan(place, place.pose(1000)))
     assert share_right(labels_of(rig, cloud, frame), view()[1]) > 0.96
+
+
+def test_a_right_camera_in_the_left_ones_frame_gets_its_own_labels():
+    rig, place = new_rig(), simulation.place_named("warehouse")
+    rig.tf.add(tf("camera_optical", "lidar", simulation.LIDAR_POSE), static=True)
+    pose = place.pose(1000)
+    right = replace(pose, x=pose.x + 0.3 * np.sin(pose.yaw), y=pose.y - 0.3 * np.cos(pose.yaw))
+    labels = labeller(rig, messages.cloud(make, head(frame="lidar"), simulation.scan(place, pose)))
+    truth = simulation.render(place, right)[1]
+    assert share_right(labels(replace(CAMERA, shift=(-0.3, 0, 0))), truth) > 0.9
+    assert share_right(labels(CAMERA), truth) < 0.7
+
+
+@pytest.mark.parametrize(
+    ("ranges", "pose", "words"),
+    [
+        ("depth", STILL, "depth image has no valid pixels"),
+        ("nan", simulation.LIDAR_POSE, "cloud has no valid points"),
+        ("cloud", (0, 0, -200, *simulation.LIDAR_POSE[3:]), "none fall in the image"),
+        ("cloud", STILL, "Set camera_axes to body"),
+    ],
+)
+def test_a_frame_without_labels_names_the_cause(ranges, pose, words):
+    rig, place = new_rig(), simulation.place_named("warehouse")
+    rig.tf.add(tf("camera_optical", "lidar", pose), static=True)
+    points = simulation.scan(place, place.pose(1000))
+    points["x"] *= np.nan if ranges == "nan" else 1
+    message = messages.cloud(make, head(frame="lidar"), points)
+    if ranges == "depth":
+        message = messages.image(make, head(), np.zeros((240, 320), "f4"), "32FC1")
+    labels = labeller(rig, message)
+    assert not labels(CAMERA).any() and words in labels.why_few(CAMERA)
+
+
+def test_unstamped_reparented_invalid_and_interrupted_tf():
+    tree = TransformTree()
+
+    def x_after(parent, pose, at_ms, asked_ms):
+        stamp = 0 if at_ms is None else START_NS + at_ms * MS
+        tree.add(tf(parent, "base", pose, stamp), static=False)
+        return tree.lookup(parent, "base", START_NS + asked_ms * MS)[0, 3]
+
+    assert x_after("odom", yaw(0, x=1), None, 0) == 1
+    assert x_after("odom", yaw(0, x=2), 100, 100) == 2
+    assert x_after("odom", yaw(0, x=3), None, 100) == 2
+    with pytest.raises(MissingTransformError):  # no blend of poses in two parents
+        x_after("dock", yaw(0, x=4), 200, 150)
+    with pytest.raises(MissingTransformError, match="still published"):
+        x_after("dock", yaw(0, x=5), 9000, 4000)
+    with pytest.raises(MissingTransformError, match="quaternion of length 1"):
+        x_after("map", (0, 0, 0, 0, 0, 1.57, 1), 9100, 9100)
 
 
 def test_a_sweep_taken_while_turning_is_moved_to_the_exposure():
@@ -178,3 +232,12 @@ def test_a_lidar_on_its_own_clock_is_explained_and_the_remedy_works():
     pairer, pairs = pair_up(events)
     assert not pairs and "range_offset_s to about -37.000" in pairer.why_no_pairs()
     assert len(pair_up(events, range_offset_s=-37.0)[1]) == 20
+
+
+def test_streams_that_never_coincide_or_that_pause_are_not_blamed_on_clocks():
+    pairer, _ = pair_up([("image", 1000, 1040), ("range", 2270, 2270)])
+    assert "about 1.270 s apart" in pairer.why_no_pairs()
+    assert "range_offset_s" not in pairer.why_no_pairs()
+    paused = [("image", 1000, 1000), *(("range", t, t) for t in range(1000, 6000, 100))]
+    assert "camera has sent nothing for 4.9 s" in pair_up(paused)[0].why_no_pairs()
+    assert "stamps agree" in pair_up([*paused, ("image", 5900, 5900)])[0].why_no_pairs()

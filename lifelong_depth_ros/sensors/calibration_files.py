@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -27,13 +28,14 @@ NAMES = {
     "distortion_model": ("distortionmodel", "distmodel"),
     "camera_model": ("cameramodel",),
     "fisheye_model": ("fisheyemodel",),
-    "rectification_matrix": ("rectificationmatrix", "r"),
+    "rectification_matrix": ("rectificationmatrix",),
+    "r": ("r",),
     "projection_matrix": ("projectionmatrix", "p"),
     "roi": ("roi",),
     "depth_unit_m": ("depthunitm",),
 }  # fmt: skip
 ENTRY_OF_NAME = {name: entry for entry, names in NAMES.items() for name in names}
-LIKE_DISTORTION = re.compile(r"dis[st]|coef|radial|tangent|^(camera)?[kpd]\d$|^kc$")
+LIKE_DISTORTION = re.compile(r"distor|dist$|coef|radial|tangent|^(camera)?[kpd]\d$|^kc$")
 ROI_FIELDS = ("x_offset", "y_offset", "width", "height")
 
 
@@ -71,11 +73,9 @@ def read_calibration(location: str, topic: str = "") -> Message:
     path = calibration_path(location)
     check_file_size(path, path.stat().st_size)
     try:
-        # OpenCV's first line is not YAML, and `ros2 topic echo` ends with another document.
-        text = re.sub(rb"%YAML:.*", b"", path.read_bytes())
-        documents = list(filter(None, yaml.load_all(text, _Loader)))
+        documents = list(filter(None, yaml.load_all(_text(path.read_bytes()), _Loader)))
         if not documents or not isinstance(documents[0], dict):
-            raise ValueError("it holds no keys. Save OpenCV's XML with a name that ends in .yaml")
+            raise ValueError("it is empty, or in another format such as XML")
         infos = [_info(_entries(_one_camera(document, topic))) for document in documents]
         if any(not np.array_equal(info.k, infos[0].k, equal_nan=True) for info in infos):
             raise ValueError("it holds several different calibrations")
@@ -87,6 +87,13 @@ def read_calibration(location: str, topic: str = "") -> Message:
     except (yaml.YAMLError, TypeError, ValueError, AttributeError, RecursionError) as error:
         cause = " ".join(str(error).split())
         raise DepthError(f"{path} is not a usable calibration YAML: {cause}.") from error
+
+
+def _text(content: bytes) -> str:
+    """Without OpenCV's first line, which is not YAML, or what editors and pasting bring in."""
+    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    text = unicodedata.normalize("NFKC", content.decode(encoding, "replace"))
+    return re.sub(r"%YAML:.*", "", text).expandtabs(2)
 
 
 def _one_camera(content: dict[str, Any], topic: str) -> dict[str, Any]:
@@ -112,7 +119,7 @@ def _entries(content: dict[str, Any]) -> dict[str, Any]:
         if name in ENTRY_OF_NAME:
             if entries.setdefault(ENTRY_OF_NAME[name], value) != value:
                 raise ValueError(f"{ENTRY_OF_NAME[name]} is given twice, with different values")
-        elif LIKE_DISTORTION.search(name):
+        elif LIKE_DISTORTION.search(name) or (isinstance(value, list) and len(value) in (4, 5, 8)):
             unread.append(key)
     if unread and "distortion_coefficients" not in entries:
         raise ValueError(
@@ -139,7 +146,7 @@ def _info(entries: dict[str, Any]) -> Message:
         return _numbers(entries, name, *sizes) if name in entries else np.zeros(sizes[0])
 
     if (model := entries.get("camera_model", "pinhole")).lower() != "pinhole":
-        raise ValueError(f"its camera model is {model}. Calibrate a pinhole-radtan or pinhole-equi")
+        raise ValueError(f"its camera_model is {model!r}, and only pinhole is supported")
     if "resolution" in entries:
         size = _numbers(entries, "resolution", 2)
     else:
@@ -150,13 +157,21 @@ def _info(entries: dict[str, Any]) -> Message:
     if len(k) == 4:  # Kalibr's fx, fy, cx, cy
         k = np.array([k[0], 0, k[2], 0, k[1], k[3], 0, 0, 1])
     is_fisheye = entries.get("fisheye_model", "0").lower() in ("1", "true")
+    d = optional("distortion_coefficients", 5, 0, 4, 8, 12, 14)
+    if len(d) == 4 and d.any() and not entries.keys() & {"distortion_model", "fisheye_model"}:
+        raise ValueError(
+            "four distortion coefficients fit two models. Add distortion_model: equidistant for a "
+            "fisheye calibration, or distortion_model: plumb_bob"
+        )
+    # Beside P, R is CameraInfo's. Alone, it is the pose of a second camera or of a chessboard.
+    rectification = "r" if entries.keys() >= {"r", "projection_matrix"} else "rectification_matrix"
     return SimpleNamespace(
         width=int(size[0]),
         height=int(size[1]),
         k=k,
-        r=optional("rectification_matrix", 9),
+        r=optional(rectification, 9),
         p=optional("projection_matrix", 12),
-        d=optional("distortion_coefficients", 5, 0, 4, 8, 12, 14),
+        d=d,
         distortion_model=entries.get("distortion_model", "fisheye" if is_fisheye else "plumb_bob"),
         roi=SimpleNamespace(**{n: int(entries.get("roi", {}).get(n, 0)) for n in ROI_FIELDS}),
         depth_unit_m=float(optional("depth_unit_m", 1)[0]),

@@ -98,12 +98,12 @@ def score_obstacles(
     camera: Camera,
     settings: ObstacleSettings = OBSTACLES,
 ) -> dict[str, float]:
-    """One image's scores from flat arrays of its labelled pixels. None without a mounting."""
+    """One image's scores from flat arrays of its labelled pixels. Empty without a mounting."""
     if camera.mounting is None:
         return {}
     found, true = (nearest_obstacles(z, columns, rows, camera, settings) for z in (depth, truth))
     errors = obstacle_errors(found, true, obstacle_reach_m(truth, settings))
-    counted, missed, phantom = map(np.count_nonzero, errors)
+    counted, missed, phantom = (int(mask.sum()) for mask in errors)
     if not counted:
         return {}
     return {"missed": missed / counted, "phantom": phantom / counted, "bearings": counted}

@@ -142,6 +142,8 @@ def test_the_files_and_urls_that_users_have_give_one_camera(tmp_path, monkeypatc
     (folder / "cam chain.yaml").write_text(CAMCHAIN)
     (folder / "script.yaml").write_text(f"{PLAIN}distCoeffs: [{D}]")
     (folder / "windows.yaml").write_text(f"{PLAIN}D: {D}", "utf-16", newline="\r\n")
+    echo = {"width": 640, "height": 480, "d": D, "k": VGA.matrix.ravel().tolist(), "p": [0] * 12}
+    (folder / "echo.yaml").write_text(f"{yaml.safe_dump(echo)}---\n" * 2)
     file = cv2.FileStorage(str(folder / "opencv.yaml"), cv2.FILE_STORAGE_WRITE)
     for key, value in {
         "image_width": 640,

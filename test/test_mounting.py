@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from recordings import CAMERA, PERIOD_NS, START_NS, drive, head, tf, view, write_bag
 
+from lifelong_depth_ros.evaluation.panels import AMBER, RED, view_from_above
 from lifelong_depth_ros.evidence.floor import FloorCheck, fit_floor
 from lifelong_depth_ros.metrics import Average, score_image
 from lifelong_depth_ros.sensors import messages
@@ -19,7 +20,7 @@ from lifelong_depth_ros.sensors.mounting import Mounting
 from lifelong_depth_ros.sensors.rectify import rectify
 from lifelong_depth_ros.sensors.rig import Rig
 from lifelong_depth_ros.sensors.upright import turned, turned_camera, upright_turns
-from lifelong_depth_ros.settings import CameraSettings
+from lifelong_depth_ros.settings import CameraSettings, ObstacleSettings
 from lifelong_depth_ros.sources.bag_source import DECODERS
 from lifelong_depth_ros.sources.bags import make
 from lifelong_depth_ros.sources.opening import open_source
@@ -229,6 +230,12 @@ def test_obstacles_are_missed_or_phantoms(depth, expected):
     scores = score_image(depth, None, with_box(3), LEVEL)
     assert (scores["missed"], scores["phantom"]) == expected
     assert "missed" not in score_image(depth, None, with_box(3), CAMERA)
+
+
+def test_the_view_from_above_marks_errors_on_their_side():
+    picture = view_from_above(LEVEL, with_box(3), with_box(3, left=180), ObstacleSettings())
+    missed, phantom = (np.nonzero((picture == colour).all(-1))[1] for colour in (RED, AMBER))
+    assert missed.max() < picture.shape[1] / 2 < phantom.min()
 
 
 def test_two_stray_pixels_are_no_obstacle_and_bearings_are_pooled():

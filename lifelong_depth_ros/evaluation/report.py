@@ -4,6 +4,7 @@ from lifelong_depth_ros.evaluation.evaluate import Evaluation
 from lifelong_depth_ros.metrics import format_score
 from lifelong_depth_ros.pages import METRICS, figure, page, table
 
+ABOVE = "The nearest obstacle on each bearing. The camera is at the bottom, looking up the page."
 MORE_METRICS = {
     "no_depth": "No depth",
     "scale": "Scale",
@@ -11,6 +12,8 @@ MORE_METRICS = {
     "within_1.96_sigma": "Within 1.96σ",
     "certain_half_rel": "REL, certain half",
     "ause": "AUSE",
+    "missed": "Obstacles missed",
+    "phantom": "Phantoms",
 }
 
 
@@ -18,6 +21,9 @@ def evaluation_report(evaluation: Evaluation) -> str:
     names = METRICS | MORE_METRICS
     row = [str(evaluation.frames), *(format_score(evaluation.scores[name]) for name in names)]
     heads = [(name, str(count)) for name, count in evaluation.environments.items()]
+    figures = []
+    for panel, above in zip(evaluation.panels, evaluation.views_from_above, strict=True):
+        figures += [figure(panel, ""), *([figure(above, ABOVE)] if above else [])]
     return page(
         f"Depth on {evaluation.source}",
         [
@@ -25,6 +31,6 @@ def evaluation_report(evaluation: Evaluation) -> str:
             "<h2>Heads used</h2>",
             table(["Environment", "Frames"], heads),
             "<h2>Frames</h2>",
-            *(figure(picture, "") for picture in evaluation.panels),
+            *figures,
         ],
     )

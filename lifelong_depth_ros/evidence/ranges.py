@@ -126,7 +126,9 @@ class RangeLabels:
         depth = rectify_depth(depth, camera, camera.size)
         rows, columns = np.nonzero(depth)
         points = camera.back_project(columns, rows, depth[rows, columns]).astype(np.float32)
-        if self.rig.placement(self.ranges).body_axes:
+        # camera_axes speaks of the image's frame, not of another that is called optical.
+        is_optical = self.ranges.frame != self.image.frame and "optical" in self.ranges.frame
+        if not is_optical and self.rig.placement(self.ranges).body_axes:
             points = transform_points(OPTICAL_FROM_BODY.T, points)
         return Sweep(points, np.zeros(len(points), np.float32))
 

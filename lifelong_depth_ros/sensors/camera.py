@@ -199,7 +199,7 @@ def _check_plausible(matrix: Array, width: int, height: int) -> None:
             "or describe a crop in CameraInfo's roi."
         )
     is_pinhole = max(abs(skew), abs(zero)) < 0.02 * fx and last_row in ([0, 0, 1], [0, 0, 0])
-    if not is_pinhole or not 0.4 < fx / fy < 2.5:
+    if not is_pinhole or not 0.4 * fy < fx < 2.5 * fy:
         raise DepthError(
             f"The camera matrix {matrix[:, :3].round(2).tolist()} is not [[fx, 0, cx], "
             f"[0, fy, cy], [0, 0, 1]] with similar fx and fy. {CALIBRATE}"

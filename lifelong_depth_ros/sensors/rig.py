@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -62,7 +63,9 @@ class Rig:
         self.decoders = decoders
         self._settings = settings
         self._bit_depth = BitDepth()
-        self._axes: dict[str, tuple[int, bool]] = {}
+        # Decided once for each revision of tf: that is cheap, and a moving joint cannot flip it.
+        self._has_body_axes = lru_cache(8)(self._decide_axes)
+        self._tf_has_baseline = lru_cache(8)(self._find_baseline)
 
     def decode(self, image: Message) -> Array:
         return decode_image(image, self.decoders.convert_image, self._bit_depth)
@@ -84,7 +87,7 @@ class Rig:
         return Frame(rgb, camera, item.stamp_ns, frame_id, body_axes, placement.in_odometry)
 
     def placement(self, image: Stamped) -> Placement:
-        body_axes = self._has_body_axes(image.frame)
+        body_axes = self._has_body_axes(image.frame, self.tf.revision)
 
         def pose_in(target: str | None) -> Array | None:
             if target is None:
@@ -101,7 +104,7 @@ class Rig:
     def placed(self, camera: Camera, image: Stamped, placement: Placement | None = None) -> Camera:
         """The calibrated `camera` with what tf adds."""
         placement = placement or self.placement(image)
-        if any(camera.shift) and self._tf_has_baseline(camera, image, placement.body_axes):
+        if any(camera.shift) and self._tf_has_baseline(camera, image.frame, self.tf.revision):
             camera = replace(camera, shift=NO_SHIFT)
         if placement.on_ground is None:
             return camera
@@ -143,26 +146,21 @@ class Rig:
         footprint = base.replace("base_link", "base_footprint")
         return self.tf.find(footprint, frame) or self.tf.find(base, frame) or base
 
-    def _has_body_axes(self, frame: str) -> bool:
+    def _decide_axes(self, frame: str, _revision: int) -> bool:
         if self._settings.camera_axes != "auto":
             return self._settings.camera_axes == "body"
-        # Decided once for each shape of the tree, so that a moving joint cannot flip the axes.
-        revision = self.tf.revision
-        known = self._axes.get(frame)
-        if known is None or known[0] != revision:
-            known = revision, has_body_axes(self.tf, frame, self._ground_frame(frame))
-            self._axes = dict([*self._axes.items()][-8:]) | {frame: known}
-        return known[1]
+        return has_body_axes(self.tf, frame, self._ground_frame(frame))
 
-    def _tf_has_baseline(self, camera: Camera, image: Stamped, body_axes: bool) -> bool:
+    def _find_baseline(self, camera: Camera, frame: str, revision: int) -> bool:
         """Whether a right camera has a frame of its own, or bears the left one's, as ROS asks."""
         other = np.array(camera.shift) @ np.reshape(camera.rotation, (3, 3))
-        other = other @ OPTICAL_FROM_BODY[:3, :3] if body_axes else other
-        places = [pose[:3, 3] for pose in self.tf.poses_around(image.frame).values()]
+        if self._has_body_axes(frame, revision):
+            other = other @ OPTICAL_FROM_BODY[:3, :3]
+        places = [pose[:3, 3] for pose in self.tf.poses_around(frame).values()]
 
         def has_frame_at(place: Array) -> bool:
             return any(np.linalg.norm(at - place) < 0.1 * np.linalg.norm(place) for at in places)
 
         if has_frame_at(other) != has_frame_at(-other):
             return has_frame_at(other)
-        return re.findall("left|right", image.frame.lower())[-1:] == ["right"]
+        return re.findall("left|right", frame.lower())[-1:] == ["right"]

@@ -1,5 +1,12 @@
 """The error that front ends show as one message, without a traceback."""
 
+import logging
+import time
+import traceback
+
+LOG_AGAIN_S = 30.0
+_logged_s: dict[tuple[object, ...], float] = {}  # by the place in the code that raised
+
 
 class DepthError(Exception):
     """A problem that the user can fix. The message names the cause and the remedy."""
@@ -18,3 +25,14 @@ def explain(error: BaseException) -> str:
     ):
         return "Out of memory. Close other programs, lower max_samples or raise gpu_memory_mb."
     return f"Unexpected {type(error).__name__}: {first_line}"
+
+
+def report(error: BaseException) -> str:
+    """Like `explain`, for a program that carries on. A bug's traceback goes to the log."""
+    if not isinstance(error, DepthError | OSError):
+        place = tuple((at.f_code, line) for at, line in traceback.walk_tb(error.__traceback__))
+        now = time.monotonic()
+        if now - _logged_s.get(place, -LOG_AGAIN_S) >= LOG_AGAIN_S:
+            _logged_s[place] = now
+            logging.getLogger(__name__).error(explain(error), exc_info=error)
+    return explain(error)

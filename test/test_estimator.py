@@ -4,11 +4,11 @@ import pytest
 from recordings import CAMERA, view
 
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.inference import outputs
+from lifelong_depth_ros.inference import gate, outputs
 from lifelong_depth_ros.inference.estimator import Estimate, Estimator
 from lifelong_depth_ros.metrics import score_image
 from lifelong_depth_ros.model.metres import Maps, depth_at
-from lifelong_depth_ros.model.routing import Shortlist, Switch, unit_length
+from lifelong_depth_ros.model.routing import CoarseSearch, Router, unit_length
 from lifelong_depth_ros.sensors.camera import Camera, Lens
 from lifelong_depth_ros.sensors.frames import Frame
 from lifelong_depth_ros.sources.bags import make
@@ -74,7 +74,8 @@ def test_blank_and_strange_frames_are_unknown(estimator, level):
     )
 
 
-def test_a_named_head_is_obeyed_with_a_warning_and_wider_error_bars(learned_once):
+def test_a_named_head_is_obeyed_with_a_warning_and_wider_error_bars(learned_once, monkeypatch):
+    monkeypatch.setattr(gate, "CLOSE_ABOVE", 2)  # noise stands in for a strange place
     estimator = Estimator(learned_once, "warehouse")
     noise = np.random.default_rng(0).integers(0, 256, (240, 320, 3), np.uint8)
     home, strange = (estimator.estimate(image, CAMERA) for image in (view()[0], noise))
@@ -94,7 +95,7 @@ def test_the_papers_choice_by_nearest_mean(learned_once):
 
 
 def test_auto_does_not_flap_at_a_doorway_but_follows_within_five_frames():
-    switch, random = Switch(), np.random.default_rng(0)
+    switch, random = Router(), np.random.default_rng(0)
     switch.choose({"hall": 0.4, "room": 0.6})
     wavering = [
         switch.choose({"hall": 0.5, "room": 0.5 + lead}) for lead in random.normal(0, 0.03, 100)
@@ -109,7 +110,7 @@ def test_the_right_one_of_fifty_environments_is_shortlisted():
         str(n): unit_length(random.normal(size=64) + random.normal(size=(n + 1, 64)))
         for n in range(50)
     }
-    shortlist = Shortlist(keys)
+    shortlist = CoarseSearch(keys)
     assert all(name in shortlist(own[-1]) for name, own in keys.items())
 
 

@@ -24,6 +24,8 @@ from lifelong_depth_ros.inference.estimator import Estimator
 from lifelong_depth_ros.metrics import score_image
 from lifelong_depth_ros.nodes import demo
 from lifelong_depth_ros.nodes.conversions import interface, make, own, sendable_image
+from lifelong_depth_ros.nodes.managed import ManagedNode
+from lifelong_depth_ros.nodes.running import GuardedExecutor
 from lifelong_depth_ros.sensors import messages
 from lifelong_depth_ros.sensors.clouds import stamp_ns
 from lifelong_depth_ros.sensors.rectify import resize
@@ -277,7 +279,7 @@ def test_the_learner_explains_missing_tf_records_rgbd_and_learns_unasked(learned
         robot.keep_sending(rgbd, lambda: robot.status.samples >= 5, "samples")
         assert "samples to learn from" in robot.record("")
         sample = sample_files(SampleFolders(Store(learned), "aisle").recorded)[0].sample()
-        assert sample.camera == CAMERA and np.count_nonzero(sample.depth) > 70_000
+        assert sample.camera.unmounted() == CAMERA and np.count_nonzero(sample.depth) > 70_000
 
         robot.diagnosis("Live δ1 has fallen", rgbd)
         assert robot.status.phase == "idle"
@@ -311,3 +313,83 @@ def test_the_doctor_checks_a_live_robot_with_a_laser_scanner(learned):
     robot.node.destroy_node()
     assert doctor.returncode == 0, report
     assert "/image (reliable) pairs with" in report and "100 labels from 2.6 to 3.0 m" in report
+
+
+def test_configure_loads_the_model_and_autostart_retries(tmp_path):
+    store, weights = tmp_path / "store", tmp_path / "weights"
+    with running(store, depth_node={"weights": str(weights), "autostart": False}) as robot:
+        configure = interface("lifecycle_msgs/msg/Transition")(label="configure")
+        kind = interface("lifecycle_msgs/srv/ChangeState")
+        assert not robot.call("depth_node/change_state", kind, transition=configure).success
+        robot.diagnosis("holds no dinov2-small.safetensors")
+    with running(store, depth_node={"environment": "yard"}) as robot:
+        status = robot.diagnosis("no environment 'yard'")
+        assert status.level == status.ERROR and status.name.endswith("lifecycle")
+        assert robot.set("depth_node", "environment", "indoor").successful
+        assert robot.look()[2].name == "indoor"
+
+
+def test_a_message_that_cannot_be_taken_is_logged_once_and_the_node_still_hears(
+    monkeypatch, caplog
+):
+    node, kind, heard = ManagedNode("listener"), interface("std_msgs/msg/Bool"), []
+    node.create_subscription(kind, "flag", heard.append, 5)
+    publisher, executor, message = node.create_publisher(kind, "flag", 5), GuardedExecutor(), kind()
+    executor.add_node(node)
+    with monkeypatch.context() as patch:
+        patch.setattr(kind, "__init__", lambda self: 1 / 0)  # rclpy calls it to take a message
+        for _ in range(5):
+            publisher.publish(message)
+            executor.spin_once(timeout_sec=0.1)
+    assert "flag cannot be read" in node.complaint and caplog.text.count("Traceback") == 1
+    for _ in range(5):
+        publisher.publish(message)
+        executor.spin_once(timeout_sec=0.1)
+    node.destroy_node()
+    assert heard
+
+
+def test_bad_live_accuracy_stops_the_cloud_until_it_is_good_or_the_learner_dies(learned):
+    views = [view(step=step) for step in (1000, 1001)]
+    with running(learned, depth_node={}, learner_node={}) as robot:
+        clouds = robot.listen("depth/points", messages.CLOUD)
+
+        def rgbd(factor, step):
+            (image, depth), stamp = views[step % 2], time.time_ns()
+            robot.send(image, stamp)
+            truth = messages.image(make, head(stamp, make=make), factor * depth, "32FC1")
+            robot.publish("depth_reference", truth)
+
+        def without_learner(step):
+            robot.processes["learner_node"].send_signal(signal.SIGINT if step == 0 else 0)
+            rgbd(2, step)
+
+        for recover in (partial(rgbd, 1), without_learner):
+            status = robot.diagnosis("withheld", partial(rgbd, 2))
+            assert status.level == status.ERROR
+            clouds.clear()
+            assert np.isnan(float_image(robot.ask(partial(robot.send, views[0][0]))[0])).all()
+            assert not clouds
+            robot.keep_sending(recover, lambda: clouds, "the cloud's return")
+
+
+def test_tf_gives_the_mounting_and_tells_a_frozen_camera_from_a_parked_one(learned):
+    remaps = ["/tf:=own_tf", "/tf_static:=own_tf_static"]
+    with running(learned, remaps, depth_node={}) as robot:
+        robot.publish("own_tf_static", simulation.mounting(make))
+        world, image = simulation.place_named("warehouse"), view()[0]
+
+        def send(speed, step):
+            stamp = time.time_ns()
+            found = dict(simulation.sensor_messages(make, world, 1000 + speed * step, stamp))
+            robot.publish("own_tf", found["/tf"])
+            robot.send(image, stamp)
+
+        values = {
+            item.key: item.value for item in robot.diagnosis("From tf", partial(send, 0)).values
+        }
+        assert float(values["height_m"]) == pytest.approx(world.camera_height_m)
+        status = robot.diagnosis("identical images", partial(send, 0))
+        assert status.level == status.WARN
+        status = robot.diagnosis("tf says that it has moved", partial(send, 1))
+        assert status.level == status.ERROR

@@ -52,7 +52,7 @@ def run_predict(options: Namespace) -> None:
             ):
                 if isinstance(source, Pictures):
                     estimator.reset()
-                estimate = estimator.estimate(frame.image, frame.camera)
+                estimate = estimator.estimate_frame(frame)
                 used[estimate.environment or UNKNOWN] += 1
                 warnings[estimate.warning] += 1
                 yield frame, estimate
@@ -60,8 +60,12 @@ def run_predict(options: Namespace) -> None:
         write = _write_bag if isinstance(source, BagSource) else _write_files
         write(prefetched(results()), output)
     print(f"Wrote {output}. Frames by head: {_heads(used)}.")
-    for warning in filter(None, warnings):
-        print(f"{warnings[warning]} of {used.total()}: {warning}")
+    _print_warnings(warnings, used.total())
+
+
+def _print_warnings(counts: dict[str, int], frames: int) -> None:
+    for warning in filter(None, counts):
+        print(f"{counts[warning]} of {frames}: {warning}")
 
 
 def _write_bag(results: Results, path: Path) -> None:
@@ -93,6 +97,7 @@ def run_evaluate(options: Namespace) -> None:
         panels, obstacles = 8 if options.report else 0, ObstacleSettings.pick(vars(options))
         evaluation = evaluate(_estimator(options), source, panels, obstacles)
     print(f"{evaluation.frames} frames. By head: {_heads(evaluation.environments)}.")
+    _print_warnings(evaluation.warnings, evaluation.frames)
     print(describe(evaluation.scores))
     if options.json:
         write_json(options.json, evaluation.summary())

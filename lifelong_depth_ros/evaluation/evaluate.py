@@ -28,6 +28,7 @@ class Evaluation:
     environments: dict[str, int]  # frames that each head answered
     panels: list[str]  # JPEG in base64
     views_from_above: list[str]  # one for each panel; empty without a mounting
+    warnings: dict[str, int]  # frames that got each
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -35,6 +36,7 @@ class Evaluation:
             "frames": self.frames,
             **self.scores,
             "environments": self.environments,
+            "warnings": self.warnings,
         }
 
 
@@ -51,10 +53,10 @@ def evaluate(
     estimator: Estimator, source: Source, panels: int = 0, obstacles: ObstacleSettings = OBSTACLES
 ) -> Evaluation:
     average, used, pictures = Average(), Counter[str](), list[str]()
-    views = list[str]()
+    views, warnings = list[str](), Counter[str]()
     estimator.reset()
     results = prefetched(
-        (frame, truth, estimator.estimate(frame.image, frame.camera))
+        (frame, truth, estimator.estimate_frame(frame))
         for frame, truth in prefetched(skipping_bad(with_truth, source.labelled()))
     )
     for index, (frame, truth, estimate) in enumerate(
@@ -65,6 +67,7 @@ def evaluate(
             score_image(estimate.depth, estimate.uncertainty, truth, frame.camera, obstacles)
         )
         used[estimate.environment or UNKNOWN] += 1
+        warnings.update(filter(None, [estimate.warning]))
         if len(pictures) < panels and index * panels >= len(pictures) * len(source):
             pictures.append(_base64(panel(frame, truth, estimate.depth, estimate.uncertainty)))
             above = view_from_above(frame.camera, truth, estimate.depth, obstacles)
@@ -73,5 +76,5 @@ def evaluate(
         why = next(skipping_bad(Labelled.why_no_labels, source.labelled()))
         raise DepthError(f"No image in {source.path} has labels. {why}")
     return Evaluation(
-        str(source.path), average.frames, average.scores(), dict(used), pictures, views
+        str(source.path), average.frames, average.scores(), dict(used), pictures, views, warnings
     )

@@ -2,40 +2,27 @@
 
 import os
 import threading
-from dataclasses import dataclass
+import unicodedata
+from dataclasses import replace
 
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.engines.devices import resolve_device
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.inference.models import Models
+from lifelong_depth_ros.inference.gate import COVERED, Estimate, Gate
+from lifelong_depth_ros.inference.models import Models, View
 from lifelong_depth_ros.model.metres import Buffers, to_metres
 from lifelong_depth_ros.model.rays import rays
-from lifelong_depth_ros.model.routing import Switch, is_blank
+from lifelong_depth_ros.model.routing import CLEARLY_KNOWN, Router
 from lifelong_depth_ros.sensors.camera import Camera
+from lifelong_depth_ros.sensors.frames import Frame
 from lifelong_depth_ros.sensors.limits import check_image_size
-from lifelong_depth_ros.sensors.rectify import unseen_pixels
+from lifelong_depth_ros.sensors.upright import turned, turned_camera, upright_turns
 from lifelong_depth_ros.settings import AUTO, ComputeSettings, EstimateSettings, StoreSettings
 from lifelong_depth_ros.store.models import Store, unknown_environment
 
-BLANK = "The image is black, blank or blinded."
-
-
-@dataclass(frozen=True)
-class Estimate:
-    depth: Array  # (height, width) float32 metres in the rectified image, NaN where unknown
-    uncertainty: Array | None  # one standard deviation in metres
-    environment: str = ""  # the head that was used; empty if the scene is unknown
-    familiarity: float = 0.0  # 1 for a view that was learned, 0 at the edge of the known and beyond
-    version: int = 0
-    warning: str = ""
-    blank: bool = False  # a named head answered, but the image shows nothing
-
-    @classmethod
-    def unknown(cls, size: tuple[int, int], why: str) -> "Estimate":
-        nothing = np.full(size[::-1], np.nan, np.float32)
-        return cls(nothing, nothing.copy(), warning=why)
+__all__ = ["Estimate", "Estimator"]
 
 
 class Estimator:
@@ -54,7 +41,7 @@ class Estimator:
         self.store = Store(StoreSettings(os.fspath(store)).path)
         self._compute = ComputeSettings(resolve_device(device), weights, precision)
         self._by_mean = EstimateSettings(routing=routing).routing == "mean"
-        self._switch = Switch()
+        self._router, self.gate = Router(), Gate()
         self._size: tuple[int, int] | None = None
         self._refreshing = threading.Lock()
         self._revision = self.store.revision()
@@ -66,11 +53,17 @@ class Estimator:
         return list(self._models.records)
 
     @property
+    def damaged(self) -> dict[str, str]:
+        """The environments that cannot be loaded, and why. The others still answer."""
+        return dict(self._models.damaged)
+
+    @property
     def environment(self) -> str:
         return self._environment
 
     @environment.setter
     def environment(self, name: str) -> None:
+        name = unicodedata.normalize("NFC", name)
         if name != AUTO and name not in self._models.records:
             self.refresh()
             if name not in self._models.records:
@@ -84,6 +77,18 @@ class Estimator:
     def prepare(self, width: int, height: int) -> None:
         """Builds the engines for a camera now, rather than at its first frame."""
         self._models.prepare((width, height))
+
+    def warm_up(self) -> None:
+        """Opens an engine for the camera that was last learned with, or raises why it cannot."""
+        models, name = self._models, self._environment
+        if name in models.damaged:
+            raise DepthError(models.damaged[name])
+        names = [name] if name != AUTO else models.records.keys() - models.damaged
+        if not names:
+            raise DepthError(" ".join(models.damaged.values()) or models.why_unknown())
+        name = max(names, key=lambda name: models.records[name].version)
+        across, down = models.records[name].camera[:2] or (3, 4)
+        models.engine(name, (round(1000 * down), round(1000 * across)))
 
     def refresh(self) -> bool:
         """Takes up the store's newest version, if there is one, once its engines are ready."""
@@ -99,43 +104,69 @@ class Estimator:
             return True
 
     def reset(self) -> None:
-        """Forgets which environment was in use, before a picture unrelated to the last."""
-        self._switch = Switch()
+        """Forgets the earlier frames, before one that is unrelated to them."""
+        self._router, self.gate = Router(), Gate()
 
     def estimate(
         self, image: Array, camera: Camera, uncertainty: bool = True, out: Buffers | None = None
     ) -> Estimate:
         """`image` is (height, width, 3) uint8 RGB. Results reuse `out` where it fits them."""
-        camera = _checked_camera(image, camera)
-        self._size = camera.size
-        models, name = self._models, self._environment
-        view, blank = models.view(image, camera), is_blank(image)
-        if name == AUTO:
-            if blank:
-                return Estimate.unknown(camera.size, BLANK)
-            distances = view.distances(self._switch.current)
-            if not distances or min(distances.values()) > 1:
-                return Estimate.unknown(camera.size, models.why_unknown())
-            if self._by_mean:
-                name = view.nearest_mean(distances)
-            else:
-                name = self._switch.choose(models.preferring_learned(distances))
-        elif name not in models.records:
+        return self.estimate_frame(Frame(image, camera), uncertainty, out)
+
+    def estimate_frame(
+        self, frame: Frame, uncertainty: bool = True, out: Buffers | None = None
+    ) -> Estimate:
+        """With a stamp or a frame name, the frame is also checked against those before it."""
+        camera = _checked_camera(frame.image, frame.camera)
+        # Another thread may replace any of these, so the whole frame uses them as they are now.
+        models, name, gate = self._models, self._environment, self.gate
+        if name != AUTO and name not in models.records:
             raise unknown_environment(name, models.records)
+        fault = gate.check_frame(replace(frame, camera=camera)) or models.damaged.get(name)
+        if fault or (name == AUTO and not models.routable):
+            return Estimate.unknown(camera.size, fault or models.doubt() or models.why_unknown())
+
+        turns = upright_turns(camera)
+        upright = turned_camera(camera, turns)
+        self._size, view = upright.size, View(models, turned(frame.image, turns), upright)
+        first = models.first_to_encode(self._router.current) if name == AUTO else name
+        probe = models.probe(first)
+        cover = gate.find_cover(probe, view.patches(first) if probe else None)
+        if cover is not None:
+            view.leave_out(first, cover)
+        doubt = ""
+        if name == AUTO:
+            name, doubt = self._route(models, view, first), models.doubt()
+        learned = view.nearest_learned(name) if name and probe and models.probe(name) else None
+        fault = gate.check_view(learned, cover) or models.damaged.get(name)
+        if fault or not name:
+            why = (doubt or models.why_unknown()) if cover is None else COVERED
+            return Estimate.unknown(camera.size, fault or why)
 
         environment, (engine, distance) = models.environments[name], view.encode_for(name)
-        grid = rays(camera.resized(*models.input_size(name, camera.size)), models.backbone.cell)
+        grid = rays(upright.resized(*models.input_size(name, upright.size)), models.backbone.cell)
         maps = engine.decode(environment.head, grid, uncertainty)
         depth, sigma = to_metres(
-            maps, environment.calibration, distance, camera.size, models.backbone.sharp_edges, out
+            maps, environment.calibration, distance, upright.size, models.backbone.sharp_edges, out
         )
-        if (unseen := unseen_pixels(camera)) is not None:
-            for layer in (depth, sigma):
-                if layer is not None:
-                    layer[unseen] = np.nan
-        unfamiliar = f"The scene is unlike {name!r}; its metres may be far off." * (distance > 1)
-        version, warning = models.records[name].version, BLANK if blank else unfamiliar
-        return Estimate(depth, sigma, name, max(0.0, 1 - distance), version, warning, blank)
+        depth, sigma = turned(depth, -turns), None if sigma is None else turned(sigma, -turns)
+        if distance > 1:
+            doubt = f"The scene is unlike {name!r}; its metres may be far off."
+        record = models.records[name]
+        estimate = Estimate(depth, sigma, name, max(0.0, 1 - distance), record.version, doubt)
+        cover = None if cover is None else np.rot90(cover, -turns).copy()
+        return gate.check_depth(estimate, camera, cover, record.camera)
+
+    def _route(self, models: Models, view: View, first: str) -> str:
+        """The environment of the scene; empty if it is unknown."""
+        router, edge = self._router, models.backbone.unknown_distance
+        distances = view.distances(router.current)
+        nearest = min(distances.values()) / (CLEARLY_KNOWN if models.doubt() else 1)
+        if not router.recognises(nearest, view.embedding(first), edge):
+            return ""
+        if self._by_mean:
+            return view.nearest_mean(distances)
+        return router.choose(models.preferring_learned(distances))
 
 
 def _checked_camera(image: Array, camera: Camera) -> Camera:

@@ -1,21 +1,35 @@
 """One version of a store, loaded for inference, and one frame as its encoders see it."""
 
+import contextlib
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.arrays import Array, evenly
 from lifelong_depth_ros.engines.base import Engine
 from lifelong_depth_ros.engines.pool import EnginePool, Size
-from lifelong_depth_ros.model.routing import Shortlist, nearest_distance, unit_length
+from lifelong_depth_ros.errors import DepthError, explain
+from lifelong_depth_ros.inference.probe import Probe, load_probe, on_host
+from lifelong_depth_ros.model.routing import (
+    MAX_KEYS,
+    CoarseSearch,
+    nearest_distance,
+    similarities,
+    unit_length,
+)
+from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.rectify import rectify
 from lifelong_depth_ros.settings import ComputeSettings
 from lifelong_depth_ros.store.environments import Environment, encoder_source
 from lifelong_depth_ros.store.models import Store
+from lifelong_depth_ros.store.records import PRETRAINED
+from lifelong_depth_ros.store.samples import sample_files
 
 # A head learned on this robot is preferred to the starter at about the same distance.
 STARTER_HANDICAP = 0.15
+NEIGHBOURS = 8
 
 
 class Models:
@@ -25,24 +39,55 @@ class Models:
         manifest = store.manifest()
         self.backbone = store.backbone(manifest=manifest)
         self.records = store.environments(manifest)
-        loaded = {r.head: older.environments[n] for n, r in older.records.items()} if older else {}
-        self.environments: dict[str, Environment] = {
-            name: loaded.get(record.head) or Environment.read(store, record)
-            for name, record in self.records.items()
-        }
+        self.environments: dict[str, Environment] = {}
+        self.damaged: dict[str, str] = {}  # what is wrong with each
         self._pool: EnginePool = older._pool if older else EnginePool(compute)
-        self._sources = {
-            encoder: encoder_source(store, self.backbone.name, encoder, compute.weights)
-            for encoder in {record.encoder for record in self.records.values()}
-        }
+        self._sources: dict[str, EncoderSource] = {}
+        sound = older.environments.keys() - older.damaged if older else ()
+        loaded = (
+            {older.records[name].head: older.environments[name] for name in sound} if older else {}
+        )
+        for name, record in self.records.items():
+            try:
+                if record.encoder not in self._sources:
+                    self._sources[record.encoder] = encoder_source(
+                        store, self.backbone.name, record.encoder, compute.weights
+                    )
+                self.environments[name] = loaded.get(record.head) or Environment.read(store, record)
+            except (DepthError, OSError) as error:
+                why = explain(error)
+                self.damaged[name] = why if repr(name) in why else f"{name!r} is damaged. {why}"
+                self.environments[name] = self._without_head(store, name)
         self.routable: dict[str, list[str]] = {}  # names by encoder, the newest encoder first
         for name, record in sorted(self.records.items(), key=lambda item: -item[1].version):
             if len(self.environments[name].keys):
                 self.routable.setdefault(record.encoder, []).append(name)
-        self.shortlists = {
-            encoder: Shortlist({name: self.environments[name].keys for name in names})
+        self.searches = {
+            encoder: CoarseSearch({name: self.environments[name].keys for name in names})
             for encoder, names in self.routable.items()
         }
+
+    def _without_head(self, store: Store, name: str) -> Environment:
+        """Recognises a damaged environment by its samples, so no other head answers for it."""
+        embeddings, record = [], self.records[name]
+        with contextlib.suppress(DepthError, OSError):
+            files = sample_files(store.samples_folder(name) / "replay")
+            # An engine of its own, since those in the pool may be in the middle of a frame.
+            pool = EnginePool(ComputeSettings(self._pool.device, precision=self._pool.precision))
+            for sample in (
+                file.sample() for file in evenly(files, MAX_KEYS) if record.encoder in self._sources
+            ):
+                size = self.input_size(name, sample.camera.size)
+                engine = pool.get(self._sources[record.encoder], size)
+                embeddings.append(engine.encode(rectify(sample.image, sample.camera, size)))
+        found = np.array(embeddings, np.float32)
+        return Environment({}, unit_length(found), found.sum(0) / max(1, len(found)), np.empty(0))
+
+    def probe(self, name: str) -> Probe | None:
+        return load_probe(self.backbone.name) if self.records[name].encoder == PRETRAINED else None
+
+    def first_to_encode(self, current: str | None) -> str:
+        return _likeliest(next(iter(self.routable.values())), current)
 
     def input_size(self, name: str, size: Size) -> Size:
         return self.backbone.input_size(size, self.records[name].pixels)
@@ -55,14 +100,11 @@ class Models:
         return self._pool.engines()
 
     def prepare(self, size: Size) -> None:
-        for name in self.records:
+        for name in self.records.keys() - self.damaged:
             self.engine(name, size)
 
     def close_unused_engines(self) -> None:
         self._pool.keep_only(self._sources.values())
-
-    def view(self, image: Array, camera: Camera) -> "View":
-        return View(self, image, camera)
 
     def preferring_learned(self, distances: Mapping[str, float]) -> dict[str, float]:
         return {
@@ -71,6 +113,11 @@ class Models:
             else distance
             for name, distance in distances.items()
         }
+
+    def doubt(self) -> str:
+        """Says so if a damaged environment's scenes could be taken for those of another."""
+        lost = [why for name, why in self.damaged.items() if not len(self.environments[name].keys)]
+        return f"The scene may be that of a damaged model. {' '.join(lost)}" if lost else ""
 
     def why_unknown(self) -> str:
         if not self.routable:
@@ -84,24 +131,48 @@ class View:
 
     def __init__(self, models: Models, image: Array, camera: Camera) -> None:
         self._models, self._image, self._camera = models, image, camera
-        self._keys: dict[int, Array] = {}
-        self._routing_keys: dict[str, Array] = {}
+        self._embeddings: dict[int, Array] = {}  # by engine
+        self._routing: dict[str, Array] = {}  # by encoder
 
-    def _key(self, name: str) -> tuple[Engine, Array]:
+    def _encode(self, name: str) -> tuple[Engine, Array]:
         engine = self._models.engine(name, self._camera.size)
-        if id(engine) not in self._keys:
+        if id(engine) not in self._embeddings:
             size = self._models.input_size(name, self._camera.size)
-            self._keys[id(engine)] = engine.encode(rectify(self._image, self._camera, size))
-        return engine, self._keys[id(engine)]
+            self._embeddings[id(engine)] = engine.encode(rectify(self._image, self._camera, size))
+        return engine, self._embeddings[id(engine)]
 
-    def _distance(self, name: str, unit_key: Array) -> float:
-        keys = self._models.environments[name].keys
-        return nearest_distance(keys, unit_key) / self._models.backbone.unknown_distance
+    def _distance(self, name: str, unit: Array) -> float:
+        learned = self._models.environments[name].keys
+        return nearest_distance(learned, unit) / self._models.backbone.unknown_distance
+
+    def embedding(self, name: str) -> Array:
+        """Of unit length, from the encoder of `name`."""
+        return unit_length(self._encode(name)[1])
+
+    def patches(self, name: str) -> Any:
+        """A transformer's features as (rows, columns, channels)."""
+        width, height = self._models.input_size(name, self._camera.size)
+        cell = self._models.backbone.cell
+        return self._encode(name)[0].features().reshape(height // cell, width // cell, -1)
+
+    def leave_out(self, name: str, cover: Array) -> None:
+        """Recognises the scene by its uncovered part. An embedding is the last block's mean."""
+        engine, embedding = self._encode(name)
+        visible = on_host(self.patches(name))[~cover, -len(embedding) :]
+        self._embeddings[id(engine)] = visible.mean(0) if len(visible) else embedding
+
+    def nearest_learned(self, name: str) -> Array | None:
+        """The mean embedding of the most similar views that this robot learned `name` from."""
+        learned = self._models.environments[name].keys
+        if not len(learned) or self._models.records[name].origin == "starter":
+            return None
+        order = np.argsort(similarities(learned, self.embedding(name)))
+        nearest: Array = learned[order[-NEIGHBOURS:]].mean(0)
+        return nearest
 
     def encode_for(self, name: str) -> tuple[Engine, float]:
         """The engine that holds this frame's features for `name`, and the distance from it."""
-        engine, key = self._key(name)
-        return engine, self._distance(name, unit_length(key))
+        return self._encode(name)[0], self._distance(name, self.embedding(name))
 
     def distances(self, current: str | None) -> dict[str, float]:
         """From the likely environments, with 1 as the edge of the known."""
@@ -110,20 +181,22 @@ class View:
             only_starter = all(self._models.records[name].origin == "starter" for name in names)
             if only_starter and min(found.values(), default=np.inf) <= 1:
                 continue  # not worth a second encoder's time
-            # Keys barely depend on resolution, so the likely winner's pass serves them all.
-            key = self._routing_keys[encoder] = self._key(
-                current if current in names else names[0]
-            )[1]
-            unit_key = unit_length(key)
-            likely = self._models.shortlists[encoder](unit_key)
-            found |= {n: self._distance(n, unit_key) for n in names if n in likely or n == current}
+            self._routing[encoder] = self._encode(_likeliest(names, current))[1]
+            unit = unit_length(self._routing[encoder])
+            likely = self._models.searches[encoder](unit)
+            found |= {n: self._distance(n, unit) for n in names if n in likely or n == current}
             if min(found.values()) > 1:  # only a full search may call a scene unknown
-                found |= {n: self._distance(n, unit_key) for n in names if n not in found}
+                found |= {n: self._distance(n, unit) for n in names if n not in found}
         return found
 
     def nearest_mean(self, names: Mapping[str, float]) -> str:
         def squared_distance(name: str) -> float:
-            key = self._routing_keys[self._models.records[name].encoder]
-            return float(np.sum((key - self._models.environments[name].mean_key) ** 2))
+            embedding = self._routing[self._models.records[name].encoder]
+            return float(np.sum((embedding - self._models.environments[name].mean_key) ** 2))
 
         return min(names, key=squared_distance)
+
+
+def _likeliest(names: list[str], current: str | None) -> str:
+    """Embeddings barely depend on resolution, so the likely winner's pass serves all `names`."""
+    return current if current in names else names[0]

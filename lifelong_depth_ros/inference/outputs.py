@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array, Message
-from lifelong_depth_ros.inference.estimator import Estimate
+from lifelong_depth_ros.inference.gate import Estimate
 from lifelong_depth_ros.sensors import messages
 from lifelong_depth_ros.sensors.axes import OPTICAL_FROM_BODY
 from lifelong_depth_ros.sensors.frames import Frame
@@ -29,10 +29,12 @@ TYPES = {
     "depth/color": messages.IMAGE,
     "depth/preview": messages.IMAGE,
     "depth/points": messages.CLOUD,
+    "depth/ungated": messages.IMAGE,
 }
 CORE_TOPICS = tuple(TYPES)[:4]
 POINT = np.dtype([(name, "f4") for name in ("x", "y", "z", "rgb", "sigma")])
 PREVIEW_RANGE_M = (0.4, 80.0)
+UNGATED_COLUMNS = 320
 
 
 def colourise(metres: Array, limits: tuple[float, float] = PREVIEW_RANGE_M) -> Array:
@@ -48,6 +50,15 @@ def colourise(metres: Array, limits: tuple[float, float] = PREVIEW_RANGE_M) -> A
 def millimetres(depth: Array) -> Array:
     """0, which means invalid, where depth is unknown or would not fit into 16 bits."""
     return np.where(depth < 65.5, depth * 1000 + 0.5, 0).astype(np.uint16)
+
+
+def ungated_layers(estimate: Estimate) -> Array:
+    """Depth and sigma at a small size, for the learner to score even while they are withheld."""
+    estimate = estimate.ungated or estimate
+    assert estimate.uncertainty is not None
+    stride = max(1, estimate.depth.shape[1] // UNGATED_COLUMNS)
+    kept = np.s_[stride // 2 :: stride, stride // 2 :: stride]
+    return np.dstack([estimate.depth[kept], estimate.uncertainty[kept]])
 
 
 def points(frame: Frame, estimate: Estimate, columns: int) -> Array:
@@ -93,7 +104,7 @@ def output_messages(
         colour = rectify(frame.image, frame.camera, frame.camera.size)
         yield "depth/color", messages.image(make, head, colour, "rgb8")
     # An empty cloud would tell a costmap that all is well; silence makes it stop the robot.
-    if "depth/points" in topics and estimate.environment and not estimate.blank:
+    if "depth/points" in topics and not estimate.withheld:
         cloud = points(frame, estimate, cloud_columns)
         if len(cloud):
             yield "depth/points", messages.cloud(make, head, cloud)
@@ -115,5 +126,7 @@ def estimate_messages(
         )
     if "depth/image_mm" in topics:
         yield "depth/image_mm", messages.image(make, head, millimetres(estimate.depth), "16UC1")
+    if "depth/ungated" in topics:
+        yield "depth/ungated", messages.image(make, head, ungated_layers(estimate), "32FC2")
     if "depth/preview" in topics:
         yield "depth/preview", messages.image(make, head, colourise(estimate.depth), "rgb8")

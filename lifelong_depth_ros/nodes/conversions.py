@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 from cv_bridge import CvBridge
+from diagnostic_msgs.msg import DiagnosticStatus
 from sensor_msgs_py.point_cloud2 import read_points
 
 from lifelong_depth_ros.arrays import Array, Message
+from lifelong_depth_ros.inference.gate import Verdict
 from lifelong_depth_ros.sensors.rig import Decoders
 
 DECODERS = Decoders(CvBridge().imgmsg_to_cv2, read_points)
+VERDICT_TOPIC, VERDICT = "depth/accuracy", "diagnostic_msgs/msg/DiagnosticStatus"
 
 
 @cache
@@ -51,3 +54,13 @@ def make(type_name: str, /, **fields: Any) -> Message:
     if data is not None:
         message._data = _byte_array(data)  # the constructor and the setter would each copy it
     return message
+
+
+def verdict_message(verdict: Verdict) -> Message:
+    level = DiagnosticStatus.OK if verdict.confirmed else DiagnosticStatus.WARN
+    level = DiagnosticStatus.ERROR if verdict.failure else level
+    return DiagnosticStatus(level=level, name=verdict.subject, message=verdict.failure)
+
+
+def read_verdict(message: Message) -> Verdict:
+    return Verdict(message.name, message.message, message.level == DiagnosticStatus.OK)

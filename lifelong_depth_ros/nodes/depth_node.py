@@ -1,5 +1,6 @@
 """The node that turns the newest image into depth."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -10,23 +11,24 @@ from typing import Any
 
 from lifelong_depth_ros import settings
 from lifelong_depth_ros.arrays import Message
-from lifelong_depth_ros.errors import DepthError, explain
+from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.evidence.floor import FloorCheck
 from lifelong_depth_ros.inference import outputs
-from lifelong_depth_ros.inference.estimator import Estimate
-from lifelong_depth_ros.inference.keeper import Keeper
-from lifelong_depth_ros.nodes.conversions import DECODERS, interface, make, sendable_image
-from lifelong_depth_ros.nodes.inputs import IMAGE_TYPES, InfoInput, Input, info_topic, qos
+from lifelong_depth_ros.inference.gate import Estimate
+from lifelong_depth_ros.inference.server import ModelServer
+from lifelong_depth_ros.nodes import conversions
+from lifelong_depth_ros.nodes.conversions import interface, make, sendable_image
+from lifelong_depth_ros.nodes.inputs import IMAGE_TYPES, InfoInput, Input, TfInput, info_topic, qos
 from lifelong_depth_ros.nodes.managed import Health, ManagedNode
 from lifelong_depth_ros.nodes.parameters import Parameters
 from lifelong_depth_ros.nodes.running import run_node
-from lifelong_depth_ros.sensors.camera import Calibration
 from lifelong_depth_ros.sensors.clouds import stamp_ns
 from lifelong_depth_ros.sensors.frames import Frame
-from lifelong_depth_ros.sensors.images import decode_image
+from lifelong_depth_ros.sensors.rig import Rig
 from lifelong_depth_ros.store.models import Store
 
-RATE_WINDOW_S, SLOW_FRAME_S = 3.0, 2.0
-NEED_SIGMA = {"depth/uncertainty", "depth/points"}
+RATE_WINDOW_S, SLOW_FRAME_S, FLOOR_EVERY_S = 3.0, 2.0, 0.5
+NEED_SIGMA = {"depth/uncertainty", "depth/points", "depth/ungated"}
 
 
 class DepthNode(ManagedNode):
@@ -38,10 +40,15 @@ class DepthNode(ManagedNode):
         values = self._settings.values()
         self._store = Store(settings.StoreSettings.pick(values).path)
         options = asdict(settings.ComputeSettings.pick(values)) | {"routing": values["routing"]}
-        self._keeper = Keeper(self._store.path, options)
+        self._server = ModelServer(self._store.path, options)
         self._image = Input(self, "image", IMAGE_TYPES, self._on_image, 1, "compressed")
-        self._calibration = Calibration(settings.CameraSettings.pick(values), self._image.topic)
-        self._info = InfoInput(self, info_topic(self), self._calibration.update)
+        camera = settings.CameraSettings.pick(values)
+        self._rig = Rig(conversions.DECODERS, camera, self._image.topic)
+        self._info = InfoInput(self, info_topic(self), self._rig.calibration.update)
+        self._tf = TfInput(self, self._rig.tf)
+        self.create_subscription(
+            interface(conversions.VERDICT), conversions.VERDICT_TOPIC, self._on_verdict, qos(1)
+        )
         self._outputs = {
             topic: self.create_publisher(interface(kind), topic, qos(2))
             for topic, kind in outputs.TYPES.items()
@@ -52,6 +59,8 @@ class DepthNode(ManagedNode):
         # Publishing copies a message, so the next frame may overwrite its memory.
         self._buffers = lru_cache(1)(lambda size: (sendable_image(size), sendable_image(size)))
         self._last: Estimate | None = None
+        self._floor, self._floor_head, self._floor_checked_s = FloorCheck(), ("", 0), 0.0
+        self._mounting = Health("mounting", "Waiting for the first image.")
         self._published_s: deque[float] = deque(maxlen=1000)
         self._dropped, self._age_s, self._busy_since = 0, 0.0, 0.0
         threading.Thread(target=self._work, daemon=True).start()
@@ -64,9 +73,15 @@ class DepthNode(ManagedNode):
     def poll(self) -> None:
         self._info.poll()
         self._image.poll(self.active)
+        self._tf.poll(self.active)
+
+    def load(self) -> None:
+        self._server.load(self._settings["environment"])
 
     def start(self) -> None:
-        self._keeper.start()
+        if self._server.estimator:
+            self._server.estimator.reset()
+        self._last = None
         super().start()
 
     def stop(self) -> None:
@@ -74,9 +89,14 @@ class DepthNode(ManagedNode):
             super().stop()
 
     def release(self) -> None:
-        self._keeper.release()
+        self._server.release()
+
+    def _on_verdict(self, message: Message) -> None:
+        if estimator := self._server.estimator:
+            estimator.gate.hear(conversions.read_verdict(message))
 
     def _on_image(self, message: Message) -> None:
+        self._tf.catch_up()
         with self._arrived:
             self._dropped += self._newest is not None
             self._newest = message
@@ -91,24 +111,22 @@ class DepthNode(ManagedNode):
             try:
                 self._answer(message)
             except Exception as error:
-                self.complain(explain(error))
+                self.fail(error)
             self._busy_since = 0.0
 
     def _answer(self, message: Message) -> None:
         wanted = {topic for topic, out in self._outputs.items() if out.get_subscription_count()}
-        image = decode_image(message, DECODERS.convert_image)
-        size = image.shape[1], image.shape[0]
+        image = self._rig.decode(message)
+        size, frame = (image.shape[1], image.shape[0]), None
         try:
-            frame = Frame(
-                image, self._calibration.camera(*size), stamp_ns(message), message.header.frame_id
-            )
+            frame = self._rig.frame(message, rgb=image)
         except DepthError as error:
             estimate = Estimate.unknown(
                 size, f"{error} (CameraInfo is expected on {self._info.topic}.)"
             )
             results = outputs.estimate_messages(make, message.header, estimate, wanted)
         else:
-            estimate = self._keeper.estimate(
+            estimate = self._server.estimate(
                 frame, self._settings["environment"], bool(wanted & NEED_SIGMA), self._buffers(size)
             )
             columns = self._settings["cloud_columns"]
@@ -119,6 +137,24 @@ class DepthNode(ManagedNode):
         self._last = estimate
         self._published_s.append(time.monotonic())
         self._age_s = (self.get_clock().now().nanoseconds - stamp_ns(message)) / 1e9
+        if frame is not None and time.monotonic() > self._floor_checked_s + FLOOR_EVERY_S:
+            self._floor_checked_s = time.monotonic()
+            self._mounting = self._check_mounting(frame, estimate)
+
+    def _check_mounting(self, frame: Frame, estimate: Estimate) -> Health:
+        if (mounting := frame.camera.mounting) is None:
+            why = self._rig.why_no_mounting(frame.frame_id, frame.stamp_ns)
+            return Health("mounting", f"Not known, so the camera works alone. {why}")
+        if not estimate.withheld:
+            if (head := (estimate.environment, estimate.version)) != self._floor_head:
+                self._floor, self._floor_head = FloorCheck(), head
+            self._floor.add(estimate.depth, frame.camera)
+        values = {
+            "height_m": f"{mounting.height_m:.2f}",
+            "pitch_deg": f"{math.degrees(mounting.pitch):.1f}",
+            "roll_deg": f"{math.degrees(mounting.roll):.1f}",
+        }
+        return Health("mounting", "From tf.", self._floor.disagreement(), values=values)
 
     def health(self) -> Iterable[Health]:
         now, last = time.monotonic(), self._last
@@ -135,18 +171,24 @@ class DepthNode(ManagedNode):
             values=rates,
         )
 
-        warning, error = "Waiting for the first image.", self._keeper.problem
-        values: dict[str, object] = {"engine": self._keeper.engine}
+        warning, error = "Waiting for the first image.", self._server.problem
+        estimator = self._server.estimator
+        values: dict[str, object] = {
+            "engine": ", ".join(estimator.engine_names if estimator else [])
+        }
         if self._busy_since and now - self._busy_since > SLOW_FRAME_S:
             warning = "Preparing the engine. `lifelong-depth prepare` does this ahead of time."
         elif last is not None:
-            warning, error = last.warning, error or ("" if last.environment else last.warning)
+            warning = last.warning
+            if last.withheld:
+                error = warning if error in warning else f"{warning} {error}"
             values |= {
                 "environment": last.environment,
                 "familiarity": f"{last.familiarity:.2f}",
                 "version": last.version,
             }
         yield Health("depth", "Publishing depth.", warning, error, values)
+        yield self._mounting
 
 
 def main() -> int:

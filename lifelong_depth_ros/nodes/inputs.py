@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+from rclpy.callback_groups import ReentrantCallbackGroup
 from rclpy.qos import DurabilityPolicy, QoSProfile, ReliabilityPolicy
 
 from lifelong_depth_ros.arrays import Message
@@ -12,8 +14,10 @@ from lifelong_depth_ros.sensors.messages import (
     CAMERA_INFO,
     COMPRESSED_IMAGE,
     IMAGE,
+    TF,
     sibling_info_topic,
 )
+from lifelong_depth_ros.sensors.transforms import TransformTree
 
 SILENT_AFTER_S = 3.0
 IMAGE_TYPES = (IMAGE, COMPRESSED_IMAGE)
@@ -44,6 +48,7 @@ class Input:
         self._names = [self.topic, *([f"{self.topic}/{transport}"] if transport else [])]
         self._choice: tuple[str, str, bool, bool] | None = None
         self._subscription: Any = None
+        self._group: Any = None
         self._other_type = ""
         self._heard_s = time.monotonic()
         self.has_publisher = False
@@ -55,11 +60,12 @@ class Input:
             self.close()
         elif choice is not None and choice != self._choice:
             self.close()
-            name, kind, reliable, latched = self._choice = choice
+            name, kind, reliable, latched = choice
             profile = qos(self._depth, reliable, latched)
             self._subscription = self._node.create_subscription(
-                interface(kind), name, self._receive, profile
+                interface(kind), name, self._receive, profile, callback_group=self._group
             )
+            self._choice = choice  # only now, so that the next poll retries a failure
 
     def _choose(self) -> tuple[str, str, bool, bool] | None:
         for name in self._names:
@@ -117,6 +123,32 @@ class InfoInput(Input):
         if self._early is not None and self._subscription is not None:
             self._node.destroy_subscription(self._early)
             self._early = None
+
+
+class _NeverExecuted(ReentrantCallbackGroup):
+    def can_execute(self, entity: Any) -> bool:
+        return False
+
+
+class TfInput(Input):
+    """Takes /tf in batches: waking rclpy's executor costs several times more than a message."""
+
+    def __init__(self, node: Any, tree: TransformTree) -> None:
+        super().__init__(node, "/tf", [TF], partial(tree.add, static=False), depth=200)
+        self._group = _NeverExecuted()
+        on_static = partial(tree.add, static=True)
+        node.create_subscription(interface(TF), "/tf_static", on_static, qos(100, latched=True))
+
+    def poll(self, wanted: bool = True) -> None:
+        super().poll(wanted)
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Call it from a callback, before the tree is needed."""
+        for _ in range(self._depth if self._subscription else 0):
+            if (taken := self._subscription.handle.take_message(interface(TF), False)) is None:
+                break
+            self._receive(taken[0])
 
 
 def info_topic(node: Any) -> str:

@@ -42,7 +42,7 @@ class LearnerNode(ManagedNode):
         values = self._settings.values()
         self._store = Store(settings.StoreSettings.pick(values).path)
         self._inputs = PairedInputs(self, values, self._on_pair)
-        self._monitor = Monitor(self, self._store)
+        self._monitor = Monitor(self, self._store, self._settings)
         self._environment = Input(self, "depth/environment", [ENVIRONMENT], self._on_environment, 1)
         self._known_as = ""
         self._requests = Requests(self._store, self._inputs.why_no_pairs, self._on_result)

@@ -1,5 +1,6 @@
 """What both nodes share: the lifecycle, steady timers and diagnostics."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,8 +10,9 @@ from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
 from rclpy.clock import Clock, ClockType
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
 
-POLL_S = 0.2
-COMPLAINT_S, LOG_AGAIN_S = 3.0, 30.0
+from lifelong_depth_ros.errors import LOG_AGAIN_S, report
+
+POLL_S, COMPLAINT_S, RETRY_S = 0.2, 3.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ class ManagedNode(LifecycleNode):
         super().__init__(name)
         self.active = False
         self._complaint = ("", 0.0)
+        self._inactive = Health("lifecycle", "", "Not active.")
         self._logged: dict[str, float] = {}
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
 
@@ -34,8 +37,33 @@ class ManagedNode(LifecycleNode):
         self.every(POLL_S, self.poll)
         self.every(1.0, self._report)
         if autostart:
-            self.trigger_configure()
+            loaded = self.create_guard_condition(self._activate_itself)
+            threading.Thread(target=self._keep_loading, args=[loaded], daemon=True).start()
+
+    def _keep_loading(self, loaded: Any) -> None:
+        """Beside the executor, so that diagnostics and parameters work during a long download."""
+        self._inactive = Health("lifecycle", "", "Loading. The first start takes a minute.")
+        while not self._try(self.load):
+            time.sleep(RETRY_S)
+        loaded.trigger()
+
+    def _activate_itself(self) -> None:
+        if self.trigger_configure() == TransitionCallbackReturn.SUCCESS:
             self.trigger_activate()
+
+    def _try(self, step: Callable[[], None]) -> bool:
+        """rclpy would swallow an exception in a transition without a word."""
+        try:
+            step()
+        except Exception as error:
+            self._inactive = Health("lifecycle", "", error=f"Not active. {report(error)}")
+            return False
+        self._inactive = Health("lifecycle", "", "Not active.")
+        return True
+
+    def _transition(self, step: Callable[[], None]) -> Any:
+        done = self._try(step)
+        return TransitionCallbackReturn.SUCCESS if done else TransitionCallbackReturn.FAILURE
 
     def every(self, period_s: float, callback: Callable[[], None]) -> None:
         """On the steady clock: simulated time may be paused, or never published."""
@@ -46,6 +74,9 @@ class ManagedNode(LifecycleNode):
 
     def health(self) -> Iterable[Health]:
         raise NotImplementedError
+
+    def load(self) -> None:
+        """Takes what the node needs to run, or raises. A second call finds the work done."""
 
     def start(self) -> None:
         self.active = True
@@ -58,25 +89,28 @@ class ManagedNode(LifecycleNode):
     def release(self) -> None:
         """Frees what an inactive node still holds."""
 
+    def on_configure(self, state: Any) -> Any:
+        return self._transition(self.load)
+
     def on_activate(self, state: Any) -> Any:
-        self.start()
-        return TransitionCallbackReturn.SUCCESS
+        return self._transition(self.start)
 
     def on_deactivate(self, state: Any) -> Any:
-        self.stop()
-        return TransitionCallbackReturn.SUCCESS
+        return self._transition(self.stop)
 
     def on_cleanup(self, state: Any) -> Any:
-        self.release()
-        return TransitionCallbackReturn.SUCCESS
+        return self._transition(self.release)
 
     def on_shutdown(self, state: Any) -> Any:
-        self.stop()
+        self._try(self.stop)
         return self.on_cleanup(state)
 
     def complain(self, text: str) -> None:
         """Reports a fault that has passed, such as one bad message, for a few seconds."""
         self._complaint = text, time.monotonic() + COMPLAINT_S
+
+    def fail(self, error: Exception) -> None:
+        self.complain(report(error))
 
     @property
     def complaint(self) -> str:
@@ -86,7 +120,7 @@ class ManagedNode(LifecycleNode):
     def _report(self) -> None:
         message = DiagnosticArray()
         message.header.stamp = self.get_clock().now().to_msg()
-        for health in self.health() if self.active else [Health("lifecycle", "", "Not active.")]:
+        for health in self.health() if self.active else [self._inactive]:
             level = DiagnosticStatus.WARN if health.warning else DiagnosticStatus.OK
             status = DiagnosticStatus(
                 level=DiagnosticStatus.ERROR if health.error else level,
@@ -97,7 +131,7 @@ class ManagedNode(LifecycleNode):
                 ],
             )
             message.status.append(status)
-            if self.active and (health.error or health.warning):
+            if health.error or (self.active and health.warning):
                 self._log(status.message, bool(health.error))
         self._diagnostics.publish(message)
 

@@ -4,26 +4,33 @@ import time
 from typing import Any
 
 from lifelong_depth_ros.arrays import Message
-from lifelong_depth_ros.evaluation.live import LiveAccuracy, calibration_changed
+from lifelong_depth_ros.evaluation.live import LiveAccuracy
+from lifelong_depth_ros.inference.gate import calibration_changed, subject
 from lifelong_depth_ros.inference.outputs import ENVIRONMENT
 from lifelong_depth_ros.metrics import format_score
-from lifelong_depth_ros.nodes.inputs import Input
+from lifelong_depth_ros.nodes.conversions import VERDICT, VERDICT_TOPIC, interface, verdict_message
+from lifelong_depth_ros.nodes.inputs import Input, qos
 from lifelong_depth_ros.nodes.managed import Health
+from lifelong_depth_ros.nodes.parameters import Parameters
 from lifelong_depth_ros.sensors.messages import IMAGE
+from lifelong_depth_ros.settings import ObstacleSettings
 from lifelong_depth_ros.store.models import Store
 from lifelong_depth_ros.store.records import Record
 
+SHOWN = ("delta1", "scale", "within_1_sigma", "missed", "phantom")
+
 
 class Monitor:
-    def __init__(self, node: Any, store: Store) -> None:
-        self.accuracy = LiveAccuracy()
+    def __init__(self, node: Any, store: Store, settings: Parameters) -> None:
+        self.accuracy = LiveAccuracy(ObstacleSettings.pick(settings.values()))
         self.environment = ""
         self.record: Record | None = None  # of the head in use
-        self._store, self._version = store, -1
+        self._store, self._settings, self._version = store, settings, -1
+        self._scored_head = ("", 0)  # the last one that answered
+        self._verdicts = node.create_publisher(interface(VERDICT), VERDICT_TOPIC, qos(1))
         self._first_camera: tuple[float, ...] = ()
         self._inputs = [
-            Input(node, "depth/image", [IMAGE], self.accuracy.depths.append, 1),
-            Input(node, "depth/uncertainty", [IMAGE], self.accuracy.sigmas.append, 1),
+            Input(node, "depth/ungated", [IMAGE], self.accuracy.ungated.append, 1),
             Input(node, "depth/environment", [ENVIRONMENT], self._on_environment, 1),
         ]
 
@@ -33,16 +40,19 @@ class Monitor:
 
     def update(self) -> None:
         self.accuracy.update(time.monotonic())
-        if self.accuracy.camera and not self._first_camera:
-            self._first_camera = self.accuracy.camera.shares
+        if camera := self.accuracy.camera:
+            self._first_camera = self._first_camera or camera.shares
+            about, limit = subject(*self._scored_head, camera), self._settings["warn_below_delta1"]
+            self._verdicts.publish(verdict_message(self.accuracy.verdict(about, limit)))
 
     def _on_environment(self, message: Message) -> None:
         if (message.name, message.version) == (self.environment, self._version):
             return
         self.environment, self._version = message.name, message.version
-        earlier, self.record = self.record, self._store.environments().get(message.name)
-        if earlier and self.record:
+        if message.name and (message.name, message.version) != self._scored_head:
+            self._scored_head = message.name, message.version
             self.accuracy.restart()
+        self.record = self._store.environments().get(message.name)
 
     def warning(self, min_delta1: float) -> str:
         camera, record = self.accuracy.camera, self.record
@@ -55,9 +65,7 @@ class Monitor:
 
     def health(self, min_delta1: float) -> Health:
         scores = self.accuracy.scores()
-        values = {
-            name: format_score(scores[name]) for name in ("delta1", "scale", "within_1_sigma")
-        }
+        values = {name: format_score(scores[name]) for name in SHOWN}
         ok = (
             "Not measured: it needs depth and a range sensor."
             if scores["delta1"] is None

@@ -16,7 +16,7 @@ from ament_index_python.packages import get_package_share_directory
 from rclpy.executors import SingleThreadedExecutor
 from rclpy.signals import SignalHandlerOptions
 
-from lifelong_depth_ros.errors import explain
+from lifelong_depth_ros.errors import report
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")
@@ -54,10 +54,31 @@ class _ToRosLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         # rclpy ties each call site to one severity.
-        if record.levelno >= logging.WARNING:
-            self._node.get_logger().warning(record.getMessage())
+        if record.levelno >= logging.ERROR:
+            self._node.get_logger().error(self.format(record))
+        elif record.levelno >= logging.WARNING:
+            self._node.get_logger().warning(self.format(record))
         else:
-            self._node.get_logger().info(record.getMessage())
+            self._node.get_logger().info(self.format(record))
+
+
+class GuardedExecutor(SingleThreadedExecutor):
+    """Survives a message or request that cannot be read, such as one with text that is not UTF-8.
+
+    rclpy frees a callback group after a callback that raises, but not after a failure to take
+    the message. The node would stay alive and never run a callback again.
+    """
+
+    def _make_handler(self, entity: Any, node: Any, take: Callable[[Any], Any], *rest: Any) -> Any:
+        def guarded(entity: Any) -> Any:
+            try:
+                return take(entity)
+            except Exception as error:
+                name = getattr(entity, "topic_name", None) or getattr(entity, "srv_name", "a topic")
+                node.complain(f"A message on {name} cannot be read. {report(error)}")
+                return None  # as if nothing had arrived
+
+        return super()._make_handler(entity, node, guarded, *rest)
 
 
 def run_node(create: Callable[[], Any]) -> int:
@@ -69,18 +90,18 @@ def run_node(create: Callable[[], Any]) -> int:
         try:
             node = create()
         except Exception as error:
-            print(f"error: {explain(error)}", file=sys.stderr)
+            print(f"error: {report(error)}", file=sys.stderr)
             return 1
         log = logging.getLogger("lifelong_depth_ros")
         log.setLevel(logging.INFO)
         log.addHandler(_ToRosLog(node))
-        executor = SingleThreadedExecutor()
+        executor = GuardedExecutor()
         executor.add_node(node)
         while not signals:
             try:
                 executor.spin_once(timeout_sec=0.2)
             except Exception as error:
-                node.complain(explain(error))
+                node.fail(error)
         node.stop()
         node.destroy_node()
     return 0

@@ -1,0 +1,171 @@
+"""The one gate between the network's depth and what a robot drives on."""
+
+import math
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cv2
+import numpy as np
+
+from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.inference.probe import KINDS, Probe
+from lifelong_depth_ros.inference.stream import CalibrationCheck, RepeatCheck, thumbnail
+from lifelong_depth_ros.model.routing import is_blank
+from lifelong_depth_ros.sensors.camera import Camera
+from lifelong_depth_ros.sensors.frames import Frame
+from lifelong_depth_ros.sensors.rectify import unseen_pixels
+
+BLANK = "The image is black, blank or blinded."
+COVERED = "The lens is covered. Clean it, or move what is in front of it."
+PARTLY_COVERED = "The lens is partly covered, and that part has no depth."
+CAUSES = {
+    "turned": "The image is on its side or upside down. Publish the camera's mounting in tf.",
+    "garbled": "The image's colours or rows are garbled. Check the driver's encoding and step.",
+    "blurred": "The image is too blurred. Check the focus, and clean the lens.",
+    "noisy": "The image is mostly noise. Check the camera's cable and gain.",
+    "torn": "The image is torn. Check the camera's cable and bandwidth.",
+}
+FAULTY = np.array([kind in CAUSES for kind in KINDS])
+# A fault must be likely to close the gate, and unlikely to open it again.
+CLOSE_ABOVE, OPEN_BELOW = 0.7, 0.3
+SURE_COVER_LOGIT, COVER_LOGIT = 2.0, -1.0
+MIN_COVER, MAX_COVER = 0.03, 0.8  # shares of the image
+VERDICT_LASTS_S, MAX_CALIBRATION_CHANGE = 3.0, 0.02
+
+
+@dataclass(frozen=True)
+class Estimate:
+    depth: Array  # (height, width) float32 metres in the rectified image, NaN where unknown
+    uncertainty: Array | None  # one standard deviation in metres
+    environment: str = ""  # the head that was used; empty if none was
+    familiarity: float = 0.0  # 1 for a view that was learned, 0 at the edge of the known and beyond
+    version: int = 0
+    warning: str = ""
+    withheld: bool = False  # all of the depth is NaN, and the warning says why
+    ungated: "Estimate | None" = None  # what was withheld, if a range sensor could clear it
+
+    @classmethod
+    def unknown(cls, size: tuple[int, int], why: str) -> "Estimate":
+        nothing = np.full(size[::-1], np.nan, np.float32)
+        return cls(nothing, nothing.copy(), warning=why, withheld=True)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What a range sensor says about the depth of one head through one calibration."""
+
+    subject: str = ""
+    failure: str = ""
+    confirmed: bool = False
+
+
+def subject(environment: str, version: int, camera: Camera) -> str:
+    return f"{environment} version {version}, fx / width {camera.shares[0]:.3f}"
+
+
+def calibration_changed(now: tuple[float, ...], before: tuple[float, ...]) -> bool:
+    """Both are a camera's `shares`."""
+    return bool(before) and not np.allclose(now, before, rtol=MAX_CALIBRATION_CHANGE)
+
+
+class Gate:
+    """Follows one camera. Each frame passes the steps in the order in which they stand here."""
+
+    def __init__(self) -> None:
+        self._repeats = RepeatCheck()
+        self._calibration: CalibrationCheck | None = None
+        self._pixels: Array | None = None  # the frame's thumbnail; None for a lone picture
+        self._frame_id = ""
+        self._probe: Probe | None = None
+        self._chances = np.zeros(len(KINDS))
+        self._was_faulty = self._was_covered = False
+        self._verdict = Verdict(), -math.inf
+
+    def hear(self, verdict: Verdict) -> None:
+        """From any thread. A verdict lapses, so a learner that dies cannot hold the gate shut."""
+        self._verdict = verdict, time.monotonic() + VERDICT_LASTS_S
+
+    def check_frame(self, frame: Frame) -> str:
+        """The fault, if any, that shows without a network."""
+        # A bare picture comes with its own camera, and so does a frame of another name.
+        self._pixels = thumbnail(frame.image) if frame.stamp_ns or frame.frame_id else None
+        if self._pixels is None or frame.frame_id != self._frame_id:
+            self._repeats, self._calibration = RepeatCheck(), None
+        self._frame_id = frame.frame_id
+        if self._pixels is not None:
+            self._repeats.add(frame, self._pixels)
+            self._calibration = self._calibration or CalibrationCheck(frame.camera, self._pixels)
+        return BLANK if is_blank(frame.image) else self._repeats.fault
+
+    def find_cover(self, probe: Probe | None, patches: Any) -> Array | None:
+        """Reads the encoder's features. Returns the mask of the covered patches, if any are."""
+        self._probe, cover = probe, None
+        if probe is not None:
+            self._chances = probe.of_frame(patches)
+            if self._was_covered or self._chances[KINDS.index("covered")] > OPEN_BELOW:
+                cover = _cover_mask(probe.cover_logits(patches))
+        self._was_covered = cover is not None
+        return cover
+
+    def check_view(self, learned: Array | None, cover: Array | None) -> str:
+        """Why the picture is no proper view, if it is not.
+
+        `learned` is the mean embedding of the most like learned views. A head that learned from a
+        camera on its side, or from a thermal one, is right about such pictures.
+        """
+        if self._probe is None:
+            return ""
+        # A cover that no patch shows is no explanation, so the others share its chance.
+        chances = self._chances * FAULTY / (self._chances[:-1].sum() + 1e-9 if cover is None else 1)
+        if learned is not None:
+            chances *= self._probe.of_embedding(learned) < OPEN_BELOW
+        self._was_faulty = bool(chances.sum() > (OPEN_BELOW if self._was_faulty else CLOSE_ABOVE))
+        if self._was_faulty:
+            return CAUSES[KINDS[int(chances.argmax())]]
+        return COVERED if cover is not None and cover.mean() > MAX_COVER else ""
+
+    def check_depth(
+        self, estimate: Estimate, camera: Camera, cover: Array | None, learned: tuple[float, ...]
+    ) -> Estimate:
+        """`cover` lies as the depth does. `learned` has the shares of the head's own camera."""
+        warnings = [self._repeats.warning, estimate.warning]
+        hidden = unseen_pixels(camera)
+        if cover is not None:
+            covered = cv2.resize(
+                cover.view(np.uint8), camera.size, interpolation=cv2.INTER_NEAREST_EXACT
+            )
+            hidden = covered.view(bool) if hidden is None else hidden | covered.view(bool)
+            warnings.insert(0, PARTLY_COVERED)
+        for layer in (estimate.depth, estimate.uncertainty):
+            if hidden is not None and layer is not None:
+                layer[hidden] = np.nan
+        estimate = replace(estimate, warning=" ".join(filter(None, warnings)))
+
+        verdict, until_s = self._verdict
+        about = subject(estimate.environment, estimate.version, camera)
+        if verdict.subject != about or time.monotonic() > until_s:
+            verdict = Verdict()
+        fault = ""
+        if self._calibration and self._pixels is not None:
+            if verdict.confirmed or (learned and not calibration_changed(camera.shares, learned)):
+                self._calibration.trust(camera, self._pixels)
+            fault = self._calibration.fault(camera, self._pixels)
+        if not (fault := fault or verdict.failure):
+            return estimate
+        return replace(
+            Estimate.unknown(camera.size, fault),
+            environment=estimate.environment,
+            familiarity=estimate.familiarity,
+            version=estimate.version,
+            ungated=estimate,
+        )
+
+
+def _cover_mask(logits: Array) -> Array | None:
+    """Regions of likely patches that hold enough sure ones, with a margin for the soft edge."""
+    logits = cv2.medianBlur(logits, 3)
+    count, regions = cv2.connectedComponents((logits > COVER_LOGIT).view(np.uint8))
+    sure = np.bincount(regions[logits > SURE_COVER_LOGIT], minlength=count)
+    mask = (sure >= MIN_COVER * logits.size)[regions]
+    return cv2.dilate(mask.view(np.uint8), np.ones((3, 3), np.uint8)) > 0 if mask.any() else None

@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array, Message
-from lifelong_depth_ros.inference.gate import Verdict, calibration_changed
+from lifelong_depth_ros.inference.gate import Verdict, calibration_changed, upright_shares
 from lifelong_depth_ros.metrics import Average, Scores, score_image
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.clouds import stamp_ns
@@ -54,7 +54,7 @@ class LiveAccuracy:
             self.add(now_s, layers[:, ::2], layers[:, 1::2], truth, camera)
 
     def add(self, now_s: float, depth: Array, sigma: Array, truth: Array, camera: Camera) -> None:
-        if self.camera and calibration_changed(camera.shares, self.camera.shares):
+        if self.camera and calibration_changed(camera, upright_shares(self.camera)):
             self.restart()
         self.camera = camera
         scores = score_image(depth, sigma, truth, camera, self._obstacles)

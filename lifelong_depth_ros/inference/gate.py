@@ -15,6 +15,7 @@ from lifelong_depth_ros.model.routing import is_blank
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.frames import Frame
 from lifelong_depth_ros.sensors.rectify import unseen_pixels
+from lifelong_depth_ros.sensors.upright import turned_camera, upright_turns
 
 BLANK = "The image is black, blank or blinded."
 COVERED = "The lens is covered. Clean it, or move what is in front of it."
@@ -64,8 +65,13 @@ def subject(environment: str, version: int, camera: Camera) -> str:
     return f"{environment} version {version}, fx / width {camera.shares[0]:.3f}"
 
 
-def calibration_changed(now: tuple[float, ...], before: tuple[float, ...]) -> bool:
-    """Both are a camera's `shares`."""
+def upright_shares(camera: Camera) -> tuple[float, ...]:
+    """As a learned environment records them, since it learns from upright samples."""
+    return turned_camera(camera, upright_turns(camera)).shares
+
+
+def calibration_changed(camera: Camera, before: tuple[float, ...]) -> bool:
+    now = upright_shares(camera)
     return bool(before) and not np.allclose(now, before, rtol=MAX_CALIBRATION_CHANGE)
 
 
@@ -148,9 +154,12 @@ class Gate:
             verdict = Verdict()
         fault = ""
         if self._calibration and self._pixels is not None:
-            if verdict.confirmed or (learned and not calibration_changed(camera.shares, learned)):
-                self._calibration.trust(camera, self._pixels)
             fault = self._calibration.fault(camera, self._pixels)
+            if fault and (
+                verdict.confirmed or (learned and not calibration_changed(camera, learned))
+            ):
+                self._calibration.trust(camera, self._pixels)
+                fault = ""
         if not (fault := fault or verdict.failure):
             return estimate
         return replace(
@@ -167,5 +176,5 @@ def _cover_mask(logits: Array) -> Array | None:
     logits = cv2.medianBlur(logits, 3)
     count, regions = cv2.connectedComponents((logits > COVER_LOGIT).view(np.uint8))
     sure = np.bincount(regions[logits > SURE_COVER_LOGIT], minlength=count)
-    mask = (sure >= MIN_COVER * logits.size)[regions]
+    mask = np.take(sure >= MIN_COVER * logits.size, np.asarray(regions, np.intp))
     return cv2.dilate(mask.view(np.uint8), np.ones((3, 3), np.uint8)) > 0 if mask.any() else None

@@ -158,7 +158,6 @@ class LearnerNode(ManagedNode):
             self.get_logger().info(result.message)
         else:
             self.get_logger().error(result.message)
-        self._monitor.accuracy.restart()
         self._auto_learn_from_s = time.monotonic() + AUTO_LEARN_PAUSE_S
         if self._goal is not None:
             self._goal[1].set_result(self._last_result)

@@ -43,8 +43,11 @@ class ManagedNode(LifecycleNode):
     def _keep_loading(self, loaded: Any) -> None:
         """Beside the executor, so that diagnostics and parameters work during a long download."""
         self._inactive = Health("lifecycle", "", "Loading. The first start takes a minute.")
+        started_s = time.monotonic()
         while not self._try(self.load):
-            time.sleep(RETRY_S)
+            # An attempt that fails slowly, such as a build, must not keep the processor busy.
+            time.sleep(RETRY_S + 3 * (time.monotonic() - started_s))
+            started_s = time.monotonic()
         loaded.trigger()
 
     def _activate_itself(self) -> None:
@@ -120,7 +123,11 @@ class ManagedNode(LifecycleNode):
     def _report(self) -> None:
         message = DiagnosticArray()
         message.header.stamp = self.get_clock().now().to_msg()
-        for health in self.health() if self.active else [self._inactive]:
+        try:
+            parts = list(self.health()) if self.active else [self._inactive]
+        except Exception as error:
+            parts = [Health("diagnostics", "", error=report(error))]
+        for health in parts:
             level = DiagnosticStatus.WARN if health.warning else DiagnosticStatus.OK
             status = DiagnosticStatus(
                 level=DiagnosticStatus.ERROR if health.error else level,

@@ -5,7 +5,7 @@ from typing import Any
 
 from lifelong_depth_ros.arrays import Message
 from lifelong_depth_ros.evaluation.live import LiveAccuracy
-from lifelong_depth_ros.inference.gate import calibration_changed, subject
+from lifelong_depth_ros.inference.gate import calibration_changed, subject, upright_shares
 from lifelong_depth_ros.inference.outputs import ENVIRONMENT
 from lifelong_depth_ros.metrics import format_score
 from lifelong_depth_ros.nodes.conversions import VERDICT, VERDICT_TOPIC, interface, verdict_message
@@ -41,7 +41,7 @@ class Monitor:
     def update(self) -> None:
         self.accuracy.update(time.monotonic())
         if camera := self.accuracy.camera:
-            self._first_camera = self._first_camera or camera.shares
+            self._first_camera = self._first_camera or upright_shares(camera)
             about, limit = subject(*self._scored_head, camera), self._settings["warn_below_delta1"]
             self._verdicts.publish(verdict_message(self.accuracy.verdict(about, limit)))
 
@@ -57,7 +57,7 @@ class Monitor:
     def warning(self, min_delta1: float) -> str:
         camera, record = self.accuracy.camera, self.record
         before = record.camera if record and record.has_samples else self._first_camera
-        if camera and calibration_changed(camera.shares, before):
+        if camera and calibration_changed(camera, before):
             return (
                 "The camera's calibration has changed. Learn this place again for the best depth."
             )

@@ -50,7 +50,7 @@ def test_memory_is_bounded_and_keeps_both_the_start_and_a_dim_end():
 
 
 def test_memory_takes_only_its_share_of_a_core(monkeypatch):
-    monkeypatch.setattr(recent, "BURST_S", 0.0)
+    monkeypatch.setattr(recent, "BURST_S", 0.1)
     memory, frames = Recent(), [labelled("avenue", step) for step in range(90)]
     start, used_s = time.monotonic(), 0.0
     for frame in frames:
@@ -58,7 +58,7 @@ def test_memory_takes_only_its_share_of_a_core(monkeypatch):
         memory.offer(frame, "", 2000)
         used_s += time.thread_time() - before
         time.sleep(0.004)
-    assert 1 < len(memory.views) < 90 and used_s < 0.1 * (time.monotonic() - start)
+    assert 1 < len(memory.views) < 90 and used_s < 0.13 * (time.monotonic() - start)
 
 
 ROOM, WALL, ROAD = (Scene(reach_m, (0.8, 1.1)) for reach_m in (7, 0.5, 35))
@@ -104,7 +104,7 @@ class Learner:
 
 @pytest.fixture
 def learner(tmp_path, monkeypatch):
-    monkeypatch.setattr(recent, "BURST_S", 1e3)
+    monkeypatch.setattr(recent, "LEAST_SHARE", 1e3)
     monkeypatch.setattr(requests, "PARKED_S", 0.1)
     made = Learner(Store(tmp_path / "store"))
     yield made

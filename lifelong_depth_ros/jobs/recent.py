@@ -15,7 +15,9 @@ from lifelong_depth_ros.store.selection import Selection
 
 MAX_BYTES = 110 << 20
 HORIZON_S = 1800.0  # of driving; standing still ages nothing
-CORE_SHARE, BURST_S = 0.045, 0.3  # of processor time, for looking at frames and encoding them
+# Of one core: what the whole node stays within, and what views get however much the rest takes.
+NODE_SHARE, LEAST_SHARE = 0.09, 0.02
+BURST_S = 4.0  # how long a share may be saved up, or owed
 WINDOW = 15  # views that decide together what a stretch shows
 # Indoors the far labels lie anywhere below the first limit, and outdoors anywhere above the second.
 REACH_LIMITS_M, OTHER_SCENE_RATIO = (6.0, 40.0), 2.8
@@ -45,11 +47,23 @@ class View:
     driven_s: float
 
 
+class Allowance:
+    """A token bucket of processor time."""
+
+    def __init__(self, share: float) -> None:
+        self.open_from_s, self._share = -math.inf, share
+
+    def spend(self, seconds: float, now: float) -> None:
+        due_s = max(self.open_from_s, now - BURST_S) + seconds / self._share
+        self.open_from_s = min(due_s, now + BURST_S)
+
+
 class Recent:
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self.selection = Selection[View | None]()
         self._max_bytes, self._driven_s = max_bytes, 0.0
-        self._added_s = self._resume_s = -math.inf
+        self._added_s, self._process_s = -math.inf, time.process_time()
+        self._node, self._own = Allowance(NODE_SHARE), Allowance(LEAST_SHARE)
 
     @property
     def views(self) -> list[View]:
@@ -58,17 +72,16 @@ class Recent:
     def offer(
         self, labelled: Labelled, known_as: str | None, max_views: int, eager: bool = False
     ) -> View | None:
-        """Unless `eager`, passes over as many frames as it takes to stay within `CORE_SHARE`."""
-        now, start = time.monotonic(), time.thread_time()
-        if now < self._resume_s and not eager:
+        """Unless `eager`, passes over the frames for which there is no processor time."""
+        now, before_s, self._process_s = time.monotonic(), self._process_s, time.process_time()
+        self._node.spend(self._process_s - before_s, now)
+        if not eager and now < min(self._node.open_from_s, self._own.open_from_s):
             return None
         try:
             admitted = self.selection.admit(labelled)
-            view = admitted and self._add(*admitted, known_as, max_views)
+            return admitted and self._add(*admitted, known_as, max_views)
         finally:
-            earned_s = max(self._resume_s, now - BURST_S / CORE_SHARE)
-            self._resume_s = now if eager else earned_s + (time.thread_time() - start) / CORE_SHARE
-        return view
+            self._own.spend(time.process_time() - self._process_s, now)
 
     def _add(self, sample: Sample, small: Array, known_as: str | None, max_views: int) -> View:
         now, kept = time.monotonic(), self.selection

@@ -13,8 +13,9 @@ from rclpy.task import Future
 
 from lifelong_depth_ros import settings
 from lifelong_depth_ros.arrays import Message
-from lifelong_depth_ros.errors import DepthError, explain
+from lifelong_depth_ros.errors import DepthError, report
 from lifelong_depth_ros.inference.outputs import ENVIRONMENT
+from lifelong_depth_ros.jobs.recent import Recent
 from lifelong_depth_ros.jobs.requests import Ending, Requests, Result
 from lifelong_depth_ros.metrics import or_nan
 from lifelong_depth_ros.nodes.conversions import own
@@ -72,7 +73,7 @@ class LearnerNode(ManagedNode):
             try:
                 answer(request, response)
             except Exception as error:
-                response.message = explain(error)
+                response.message = report(error)
             self._publish_status()
             return response
 
@@ -123,7 +124,7 @@ class LearnerNode(ManagedNode):
             self._start_learning(goal.name, goal.strategy, goal.budget_s)
         except Exception as error:  # a rejected goal could not say why
             result = kind(
-                outcome=kind.FAILED, name=goal.name, message=explain(error), delta1=math.nan
+                outcome=kind.FAILED, name=goal.name, message=report(error), delta1=math.nan
             )
         else:
             self._goal = handle, Future(executor=self.executor)
@@ -166,6 +167,9 @@ class LearnerNode(ManagedNode):
     def stop(self) -> None:
         self._requests.stop()
         super().stop()
+
+    def release(self) -> None:
+        self._requests.recent = Recent()
 
     def poll(self) -> None:
         self._inputs.poll(self.active)

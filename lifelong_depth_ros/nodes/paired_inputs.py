@@ -7,14 +7,14 @@ from typing import Any
 
 from lifelong_depth_ros.arrays import Message
 from lifelong_depth_ros.evidence.ranges import range_labels
-from lifelong_depth_ros.nodes.conversions import DECODERS, interface
+from lifelong_depth_ros.nodes.conversions import DECODERS
 from lifelong_depth_ros.nodes.inputs import (
     IMAGE_TYPES,
     SILENT_AFTER_S,
     InfoInput,
     Input,
+    TfInput,
     info_topic,
-    qos,
 )
 from lifelong_depth_ros.sensors import messages
 from lifelong_depth_ros.sensors.frames import Labelled
@@ -54,11 +54,7 @@ class PairedInputs:
         )
         if depth_info not in beside_image:
             self._infos.append(InfoInput(node, depth_info, rig.depth_calibration.update))
-        self._tf = Input(node, "/tf", [messages.TF], partial(rig.tf.add, static=False), 200)
-        on_static = partial(rig.tf.add, static=True)
-        node.create_subscription(
-            interface(messages.TF), "/tf_static", on_static, qos(100, latched=True)
-        )
+        self._tf = TfInput(node, rig.tf)
 
     @property
     def has_range_sensor(self) -> bool:
@@ -84,6 +80,7 @@ class PairedInputs:
             self._deliver()
 
     def _deliver(self) -> None:
+        self._tf.catch_up()
         for labelled in self.pairer.pairs():
             self._paired_s = time.monotonic()
             self._on_pair(labelled)

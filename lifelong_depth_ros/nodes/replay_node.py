@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from lifelong_depth_ros import settings
 from lifelong_depth_ros.arrays import Message
-from lifelong_depth_ros.errors import DepthError, explain
+from lifelong_depth_ros.errors import DepthError, report
 from lifelong_depth_ros.evaluation.evaluate import with_truth
 from lifelong_depth_ros.evaluation.live import float_image
 from lifelong_depth_ros.metrics import Average, describe, score_image
@@ -172,6 +172,6 @@ def main() -> int:
     except KeyboardInterrupt:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     except Exception as error:
-        print(f"error: {explain(error)}", file=sys.stderr)
+        print(f"error: {report(error)}", file=sys.stderr)
         return 1
     return 0

@@ -13,9 +13,7 @@ from common import command, show
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.evaluation.evaluate import UNKNOWN, evaluate
 from lifelong_depth_ros.inference.estimator import Estimator
-from lifelong_depth_ros.learning.audit import label_fault
-from lifelong_depth_ros.learning.plan import make_plan
-from lifelong_depth_ros.learning.run import learn
+from lifelong_depth_ros.jobs.learn import learn, refusal
 from lifelong_depth_ros.metrics import format_score
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.frames import Frame, Labelled, Sample, SampleSource
@@ -135,10 +133,8 @@ def main(data: Path, work: Path) -> None:
             ),
         }
         for fault, change in list(faults.items())[: 4 if place == "office" else 3]:
-            plan = make_plan(
-                scratch, "new", changed(samples, change), LearnSettings(), ComputeSettings()
-            )
-            show(f"{place} labels, {fault}", label_fault(plan) or "pass")
+            why = refusal(scratch, changed(samples, change), ComputeSettings())
+            show(f"{place} labels, {fault}", why or "pass")
 
 
 if __name__ == "__main__":

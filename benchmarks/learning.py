@@ -12,13 +12,14 @@ from pathlib import Path
 from common import command, show
 
 from lifelong_depth_ros.inference.estimator import Estimator
-from lifelong_depth_ros.learning.plan import make_plan
-from lifelong_depth_ros.learning.progress import ignore
-from lifelong_depth_ros.learning.trainer import train
-from lifelong_depth_ros.model.networks import load_head
-from lifelong_depth_ros.paper.strategies import EPOCHS, Finetune
+from lifelong_depth_ros.learning.trainer import Budget
+from lifelong_depth_ros.model.backbones import RESNET34
+from lifelong_depth_ros.model.networks import load_head, weights_of
+from lifelong_depth_ros.model.weights import EncoderSource
+from lifelong_depth_ros.paper.networks import OnResnet
+from lifelong_depth_ros.paper.strategies import EPOCHS, Finetune, Setup, Task
 from lifelong_depth_ros.paper.streams import BATCH
-from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
+from lifelong_depth_ros.settings import LearnSettings
 from lifelong_depth_ros.sources.opening import open_source
 from lifelong_depth_ros.sources.staging import stage
 from lifelong_depth_ros.store.models import Store
@@ -28,11 +29,11 @@ def paper_recipe_s(data: Path, work: Path, device: str) -> float:
     """Some steps of the paper's recipe in bf16, scaled to its 20 epochs of every frame."""
     store, settings = Store(work / "recipe"), LearnSettings(backbone="resnet34", preset="paper")
     samples = stage(store, "homes", [data / "homes_train"], {})
-    plan = make_plan(store, "homes", samples, settings, ComputeSettings(device))
-    strategy = Finetune(plan, load_head("resnet34"), device)
+    task = Task(weights_of(load_head(RESNET34)), samples, RESNET34.pixels_for("default"))
+    strategy = Finetune(Setup(settings, OnResnet(), EncoderSource(RESNET34.name), task, []), device)
     for strategy.steps in (3, 15 if device == "cpu" else 100):  # the first round warms up
         start = time.perf_counter()
-        train(strategy, math.inf, work / "none", ignore)
+        strategy.train(Budget())
     return (time.perf_counter() - start) / strategy.steps * EPOCHS * math.ceil(len(samples) / BATCH)
 
 

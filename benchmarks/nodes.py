@@ -24,7 +24,7 @@ from lifelong_depth_ros.sensors.frames import Frame
 from lifelong_depth_ros.sources import simulation
 from lifelong_depth_ros.sources.staging import stage
 from lifelong_depth_ros.store.models import Store
-from lifelong_depth_ros.store.samples import SampleFolders, keep_sample
+from lifelong_depth_ros.store.sample_store import SampleStore
 
 Send = Callable[[int], None]
 NAMESPACES = (f"/bench{number}" for number in itertools.count())
@@ -167,9 +167,8 @@ def _beside_learning(data: Path, work: Path, device: str) -> None:
     client, remaps = new_client()
     for index, sample in enumerate(stage(Store(work), "office", [data / "office_train"], {})):
         for name in ("office", "alone"):
-            keep_sample(
-                sample, SampleFolders(Store(work / name), "office").recorded / f"{index:06}.sample"
-            )
+            samples = SampleStore(Store(work / name))
+            samples.add(sample, samples.recording_folder("office") / f"{index:06}.sample")
     alone_s = command("learn", "office", "--store", work / "alone", "--device", device)[0]
     store = Store(work / "office")
     parameters, send = (

@@ -13,7 +13,7 @@ from lifelong_depth_ros.nodes.launching import node_process, stay_on_this_machin
 from lifelong_depth_ros.nodes.running import ros
 from lifelong_depth_ros.sources.simulation import PLACES
 from lifelong_depth_ros.store.models import Store
-from lifelong_depth_ros.store.samples import used_bytes
+from lifelong_depth_ros.store.sample_store import SampleStore
 
 LEARNER = {"min_samples": 30, "replay_samples": 40, "disk_budget_mb": 20, "steps": 60}
 CAMERA_HZ, ROUND_S = 3, 120
@@ -41,7 +41,7 @@ def main(minutes: float, folder: Path) -> None:
             sizes = (
                 memory_mb(depth.pid),
                 memory_mb(learner.pid),
-                used_bytes(store) / 2**20,
+                SampleStore(store).used_bytes() / 2**20,
                 models / 2**20,
             )
             print(

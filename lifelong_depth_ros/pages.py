@@ -14,7 +14,8 @@ img { max-width: 100% } figure { margin: .6em 0 } svg { width: 330px; font-size:
 summary { cursor: pointer } .key { margin-right: 1.2em; white-space: nowrap }
 """
 METHOD = (
-    "Scores are per image, then averaged, with no scale alignment. Pixels without depth count as "
+    "Obstacle scores are shares of all bearings, and the others are per image, then averaged. "
+    "Nothing is aligned in scale. Pixels without depth count as "
     "wrong in δ1 and are left out of the other scores. Black in a picture means no value."
 )
 

@@ -11,7 +11,6 @@ from lifelong_depth_ros.errors import DepthError
 
 AUTO = "auto"
 STRATEGIES = ("freeze", "lifelong", "finetune", "ewc", "joint", "single")
-BASELINES = ("finetune", "ewc", "joint", "single")
 
 
 def setting(
@@ -176,7 +175,7 @@ class LearnSettings(Settings):
     )
     protection: float = setting(
         0.0,
-        "The paper's lambda for this environment. 0: 10 indoors, 100 outdoors, by depth range.",
+        "The paper's lambda for this environment. 0: 1, or with its preset 10 or 100.",
         limits=(0, 1e6),
     )
     without: str = setting(

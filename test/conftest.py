@@ -14,6 +14,7 @@ from lifelong_depth_ros.cli.main import main
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser()
 os.environ.setdefault("HF_HOME", str(CACHE / "huggingface"))
 os.environ["XDG_CACHE_HOME"] = str(CACHE / "lifelong_depth_tests")
+os.environ["ROS_PYTHON_CHECK_FIELDS"] = "1"
 os.environ.pop("LIFELONG_DEPTH_DEBUG", None)
 # A shell's background job ignores Ctrl-C, and the processes under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -54,15 +55,31 @@ def drives(tmp_path_factory):
     return folder
 
 
+def _learn_both(drives, path, *options):
+    for place in ("warehouse", "avenue"):
+        arguments = ["learn", place, drives / f"{place}_train", "--store", path, *options]
+        assert main([str(argument) for argument in arguments]) == 0
+    return path
+
+
 @pytest.fixture(scope="session")
 def learned_once(drives, tmp_path_factory):
-    path = tmp_path_factory.mktemp("learned") / "store"
-    for place in ("warehouse", "avenue"):
-        assert main(["learn", place, str(drives / f"{place}_train"), "--store", str(path)]) == 0
-    return path
+    return _learn_both(drives, tmp_path_factory.mktemp("learned") / "store")
 
 
 @pytest.fixture
 def learned(learned_once, tmp_path):
     """A store of its own that knows the warehouse and the avenue."""
     return Path(shutil.copytree(learned_once, tmp_path / "store"))
+
+
+@pytest.fixture(scope="session")
+def tiny_once(drives, tmp_path_factory):
+    path = tmp_path_factory.mktemp("tiny") / "store"
+    return _learn_both(drives, path, "--backbone", "dinov2-tiny", "--steps", 80)
+
+
+@pytest.fixture
+def tiny(tiny_once, tmp_path):
+    """The same on the tiny encoder, which learns in a second or two, and has no starter."""
+    return Path(shutil.copytree(tiny_once, tmp_path / "tiny"))

@@ -15,9 +15,10 @@ import torch
 from conftest import COMMAND
 from recordings import CAMERA, rgbd_drive, view, write_bag, write_drive
 
-from lifelong_depth_ros.learning import losses
+from lifelong_depth_ros.inference.estimator import Estimator
+from lifelong_depth_ros.learning import head_training, losses
 from lifelong_depth_ros.store.models import Store
-from lifelong_depth_ros.store.samples import SampleFolders, sample_files
+from lifelong_depth_ros.store.sample_store import SampleStore
 
 
 @pytest.fixture
@@ -38,22 +39,34 @@ def delta1(cli, drives):
     return measure
 
 
-def test_a_second_visit_improves_one_place_leaves_the_other_and_can_be_undone(
-    cli, delta1, learned, tmp_path
-):
-    store, before = Store(learned), delta1(learned, "avenue")
-    first, replay = store.environments(), SampleFolders(store, "avenue").replay
-    kept = sample_files(replay)
-    visit = write_drive(tmp_path / "visit", "avenue", range(300, 380, 2))
-    cli("learn", "avenue", visit, "--store", learned, "--replay-samples", 60)
-    assert delta1(learned, "avenue") > before
-    assert store.require("warehouse") == first["warehouse"]
-    assert len(sample_files(replay)) == 60
+def contents(store, name):
+    return [[file.path.read_bytes() for file in part] for part in SampleStore(store).kept(name)]
 
-    assert "back at version 2" in cli("rollback", "avenue", "--store", learned)
-    assert store.environments() == first and set(sample_files(replay)) <= set(kept)
-    cli("forget", "avenue", "--store", learned)
-    assert "avenue" not in cli("list", "--store", learned) and not replay.parent.exists()
+
+def record(store, name, count=20):
+    """As if the learner node had recorded the avenue."""
+    samples = SampleStore(store)
+    for file in samples.kept("avenue")[0][:count]:
+        samples.add(file, samples.recording_folder(name) / file.path.name)
+
+
+def test_a_second_visit_improves_one_place_leaves_the_other_and_can_be_undone(
+    cli, delta1, tiny, tmp_path
+):
+    store, before = Store(tiny), delta1(tiny, "avenue")
+    first, kept = store.environments(), contents(store, "avenue")
+    visit = write_drive(tmp_path / "visit", "avenue", range(300, 380, 2))
+    cli("learn", "avenue", visit, "--store", tiny, "--replay-samples", 60)
+    assert delta1(tiny, "avenue") > before
+    assert store.require("warehouse") == first["warehouse"]
+    assert len(contents(store, "avenue")[0]) == 60
+
+    assert "back at version 2" in cli("rollback", "avenue", "--store", tiny)
+    assert store.environments() == first and contents(store, "avenue") == kept
+    cli("forget", "avenue", "--store", tiny)
+    assert (
+        "avenue" not in cli("list", "--store", tiny) and not store.samples_folder("avenue").exists()
+    )
 
 
 def turned(step, depth):
@@ -82,43 +95,76 @@ def test_spoilt_labels_are_refused_with_their_likely_cause(cli, learned, tmp_pat
     assert Store(learned).manifest() == before
 
 
-def test_a_model_that_is_worse_is_not_switched_in(cli, learned, drives):
-    before = Store(learned).manifest()
-    text = cli(
-        "learn",
-        "warehouse",
-        drives / "warehouse_train",
-        "--start-from",
-        "none",
-        "--steps",
-        3,
-        "--end-s",
-        2,
-        "--store",
-        learned,
-        code=3,
-    )
-    assert "store is unchanged" in text and Store(learned).manifest() == before
+@pytest.mark.parametrize(
+    ("name", "why"),
+    [("warehouse", "would lose more than is tolerated"), ("imported", "no better than the")],
+)
+def test_a_model_that_is_worse_is_not_switched_in(cli, tiny, drives, name, why):
+    cli("export", "warehouse", "--store", tiny)
+    cli("import", "warehouse.environment", "--name", "imported", "--store", tiny)
+    before, options = Store(tiny).manifest(), ("--start-from", "none", "--steps", 12, "--end-s", 2)
+    text = cli("learn", name, drives / "warehouse_train", *options, "--store", tiny, code=3)
+    assert why in text and "store is unchanged" in text and Store(tiny).manifest() == before
 
 
-def test_a_start_that_cannot_be_beaten_is_kept_under_the_new_name(
-    cli, learned, drives, monkeypatch
-):
-    monkeypatch.setattr("lifelong_depth_ros.learning.head_only.RATE", 0.03)
+def test_a_start_that_cannot_be_beaten_is_kept_under_the_new_name(cli, tiny, drives, monkeypatch):
+    monkeypatch.setattr("lifelong_depth_ros.learning.head_training.RATE", 0.03)
     assert "so that is kept" in cli(
-        "learn", "copy", drives / "warehouse_train", "--steps", 5, "--store", learned
+        "learn", "copy", drives / "warehouse_train", "--steps", 5, "--store", tiny
     )
-    store = Store(learned)
+    store = Store(tiny)
     copy, start = (store.read(store.require(name).head) for name in ("copy", "warehouse"))
     assert all(np.array_equal(copy[key], start[key]) for key in start if key.startswith("head."))
 
 
-def test_one_row_of_labels_does_not_wreck_the_rest_of_the_image(cli, delta1, learned, tmp_path):
+def test_one_row_of_labels_does_not_wreck_the_rest_of_the_image(cli, delta1, tiny, tmp_path):
     one_row = rgbd_drive(
         "warehouse", range(200, 280, 2), lambda _, depth: depth * (np.arange(240) == 130)[:, None]
     )
-    cli("learn", "scanned", write_bag(tmp_path / "bag", one_row), "--store", learned)
-    assert delta1(learned, "scanned", "warehouse") > delta1(learned, "warehouse") - 0.02
+    text = cli("learn", "scanned", write_bag(tmp_path / "bag", one_row), "--store", tiny)
+    assert "the scan's one line" in text and "(one line)" in cli("list", "--store", tiny)
+    assert delta1(tiny, "scanned", "warehouse") > delta1(tiny, "warehouse") - 0.02
+
+
+def test_the_end_of_a_drive_is_learned_once_the_checks_are_made(cli, tiny):
+    def drive():
+        for index, item in enumerate(rgbd_drive("warehouse", range(200, 288, 2))):
+            yield item if index < 3 * 41 else next(ending)
+
+    ending = iter(list(rgbd_drive("avenue", range(44)))[3 * 41 :])
+    cli("learn", "hall", write_bag(Path("bag"), drive()), "--start-from", "none", "--store", tiny)
+    replay, held_out = SampleStore(Store(tiny)).kept("hall")
+    assert (len(replay), len(held_out)) == (41, 3) and replay[-1].sample().depth.max() > 50
+    assert Estimator(tiny, "hall").estimate(view("avenue", 42)[0], CAMERA).familiarity > 0.9
+
+
+def test_a_run_that_is_cut_says_so_and_keeps_its_whole_recording(cli, tiny):
+    samples = SampleStore(store := Store(tiny))
+    record(store, "new")
+    assert "cut training" in cli("learn", "new", "--steps", 10**5, "--budget-s", 1, "--store", tiny)
+    assert len(samples.recorded("new")) == 20
+    assert "cut training" not in cli("learn", "new", "--steps", 5, "--store", tiny)
+    assert not samples.recorded("new")
+
+
+def test_views_beyond_the_cache_pass_through_it(cli, delta1, tiny, drives, monkeypatch):
+    sizes, add = [], head_training.FeatureCache.add
+    monkeypatch.setattr(head_training, "CACHE_BYTES", 3 << 20)
+    monkeypatch.setattr(head_training, "REFILL", 8)
+    monkeypatch.setattr(
+        head_training.FeatureCache, "add", lambda *a: (add(*a), sizes.append(len(a[0].owners)))
+    )
+    options = "--start-from", "none", "--steps", 80, "--store", tiny
+    assert "cut" not in cli("learn", "again", drives / "avenue_train", *options)
+    assert max(sizes) < 32 and len(sizes) > 3 * 42
+    assert delta1(tiny, "again", "avenue") > delta1(tiny, "avenue") - 0.05
+
+
+def test_a_damaged_head_does_not_stop_learning_and_can_be_replaced(cli, delta1, tiny, drives):
+    store = Store(tiny)
+    store.file(store.require("avenue").head).write_bytes(b"rot")
+    text = cli("learn", "avenue", drives / "avenue_train", "--steps", 60, "--store", tiny)
+    assert "'avenue' is damaged" in text and delta1(tiny, "avenue") > 0.6
 
 
 def full_disk(monkeypatch):
@@ -149,22 +195,18 @@ def full_disk(monkeypatch):
     ],
     ids=["disk", "nan", "memory"],
 )
-def test_a_fault_leaves_the_store_and_the_samples(cli, learned, monkeypatch, cause, words):
-    store = Store(learned)
-    recorded, before = SampleFolders(store, "new").recorded, store.manifest()
-    recorded.mkdir(parents=True)
-    for file in sample_files(SampleFolders(store, "avenue").replay)[:20]:
-        (recorded / file.path.name).write_bytes(file.path.read_bytes())
+def test_a_fault_leaves_the_store_and_the_samples(cli, tiny, monkeypatch, cause, words):
+    store = Store(tiny)
+    before = store.manifest()
+    record(store, "new")
     cause(monkeypatch)
-    assert words in cli("learn", "new", "--steps", 2, "--store", learned, code=1)
-    assert store.manifest() == before and len(sample_files(recorded)) == 20
-    assert not list(learned.rglob("*.partial"))
+    assert words in cli("learn", "new", "--steps", 2, "--store", tiny, code=1)
+    assert store.manifest() == before and len(SampleStore(store).recorded("new")) == 20
+    assert not list(tiny.rglob("*.partial"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_signals_end_a_run_cleanly_and_a_second_writer_is_told_to_wait(
-    cli, learned, drives, number
-):
+def test_signals_end_a_run_cleanly_and_a_second_writer_is_told_to_wait(cli, tiny, drives, number):
     arguments = [
         "learn",
         "new",
@@ -172,13 +214,13 @@ def test_signals_end_a_run_cleanly_and_a_second_writer_is_told_to_wait(
         "--steps",
         "9999",
         "--store",
-        str(learned),
+        str(tiny),
     ]
-    before = Store(learned).manifest()
+    before = Store(tiny).manifest()
     with subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.PIPE, text=True) as process:
-        while process.poll() is None and not list(learned.glob("samples/new/work/*/complete")):
+        while process.poll() is None and not list(tiny.glob("samples/new/work/*/complete")):
             time.sleep(0.1)
         assert "Another run is learning" in cli(*arguments, code=1)
         process.send_signal(number)
         assert "Traceback" not in process.communicate(timeout=20)[1]
-    assert process.returncode == 128 + number and Store(learned).manifest() == before
+    assert process.returncode == 128 + number and Store(tiny).manifest() == before

@@ -9,6 +9,7 @@ from torch import tensor
 from lifelong_depth_ros.learning import losses
 from lifelong_depth_ros.learning.muon import orthogonalised
 from lifelong_depth_ros.metrics import Average, score_image
+from lifelong_depth_ros.paper import losses as paper_losses
 
 
 def test_uncertainty_aware():
@@ -18,16 +19,18 @@ def test_uncertainty_aware():
         tensor([0, 1, math.log(2), 50]),
     )
     # The median is 4, so the squared errors are 1/16, 0 and 4. The last pixel has no label.
-    assert losses.uncertainty_aware(depth, s, truth).item() == pytest.approx(
+    assert paper_losses.uncertainty_aware(depth, s, truth).item() == pytest.approx(
         (1 / 16 + 2 + 2 + 2 * math.log(2)) / 3
     )
-    assert losses.uncertainty_aware(depth, None, truth).item() == pytest.approx((1 / 16 + 4) / 3)
-    assert losses.uncertainty_aware(depth, s, 0 * truth).item() == 0
+    assert paper_losses.uncertainty_aware(depth, None, truth).item() == pytest.approx(
+        (1 / 16 + 4) / 3
+    )
+    assert paper_losses.uncertainty_aware(depth, s, 0 * truth).item() == 0
 
 
 def test_its_optimum_is_at_the_errors_standard_deviation():
     s = tensor([math.log((0.5 / 4) ** 2 / 2)], requires_grad=True)  # sigma 0.5 m, median 4 m
-    losses.uncertainty_aware(tensor([4.5]), s, tensor([4.0])).backward()
+    paper_losses.uncertainty_aware(tensor([4.5]), s, tensor([4.0])).backward()
     assert s.grad.item() == pytest.approx(0, abs=1e-5)
 
 
@@ -36,12 +39,14 @@ def test_consistency():
         (tensor([1.0, 5, 6]), tensor([0.0, -1, 1])),
         (tensor([2.0, 4, 10]), tensor([0.0, 0, -1])),
     )
-    assert losses.consistency(*new, *old).item() == pytest.approx(2 / 4 + 1)
+    assert paper_losses.consistency(*new, *old).item() == pytest.approx(2 / 4 + 1)
 
 
 def test_elastic_penalty():
     assert (
-        losses.elastic_penalty([tensor([1.0, 5])], [tensor([3.0, 4])], [tensor([0.5, 6])]).item()
+        paper_losses.elastic_penalty(
+            [tensor([1.0, 5])], [tensor([3.0, 4])], [tensor([0.5, 6])]
+        ).item()
         == 4
     )
 

@@ -2,7 +2,6 @@
 
 import json
 import math
-import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -12,23 +11,28 @@ import pytest
 import torch
 from recordings import CAMERA, view
 
+from lifelong_depth_ros.engines.pool import EnginePool
 from lifelong_depth_ros.inference.estimator import Estimator
 from lifelong_depth_ros.learning import trainer
-from lifelong_depth_ros.learning.plan import Known, make_plan
-from lifelong_depth_ros.learning.progress import ignore
-from lifelong_depth_ros.model.backbones import RESNET34
-from lifelong_depth_ros.model.metres import UNCALIBRATED
-from lifelong_depth_ros.model.networks import load_head, weights_of
-from lifelong_depth_ros.paper import strategies
+from lifelong_depth_ros.learning.dataset import Profile
+from lifelong_depth_ros.learning.method import Method
+from lifelong_depth_ros.learning.trainer import Budget
+from lifelong_depth_ros.model.networks import WEIGHTS_PREFIX, weights_of
+from lifelong_depth_ros.model.rays import log_focal
+from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.paper.checkpoints import our_name
+from lifelong_depth_ros.paper.networks import OnResnet
 from lifelong_depth_ros.paper.resnet import PaperEncoder, PaperHead
+from lifelong_depth_ros.paper.strategies import STRATEGIES, Finetune, Lifelong, Setup, Task
 from lifelong_depth_ros.sensors.rectify import resize
 from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
 from lifelong_depth_ros.sources.staging import stage
+from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.environments import Environment
 from lifelong_depth_ros.store.models import Store
-from lifelong_depth_ros.store.records import PRETRAINED, Record
+from lifelong_depth_ros.store.records import PRETRAINED
 
+RESNET = EncoderSource("resnet34")
 TINY = 64 * 48
 
 
@@ -48,15 +52,13 @@ def samples(drives, tmp_path_factory):
     }
 
 
-def tiny_strategy(samples, place, **settings):
-    settings = LearnSettings(backbone="resnet34", **settings)
-    plan = make_plan(Store(Path("store")), place, samples[place], settings, ComputeSettings("cpu"))
-    plan.pixels = TINY
+def setup_for(samples, encoder=RESNET, old=(), **settings):
     torch.manual_seed(0)
-    head = load_head(RESNET34)
-    head.start_at(plan.profile.median_m, plan.profile.log_focal(plan.size), -math.inf)
+    head, profile = PaperHead(), Profile.of(samples)
+    head.start_at(profile.median_m, log_focal(CAMERA.resized(64, 48)), -math.inf)
     head.start_near_median()
-    return plan, head
+    task = Task(weights_of(head), samples, TINY)
+    return Setup(LearnSettings(**settings), OnResnet(), encoder, task, list(old))
 
 
 def delta1(strategy, head, stream):
@@ -69,28 +71,19 @@ def delta1(strategy, head, stream):
     return ((ratio > 0.8) & (ratio < 1.25)).float().mean().item()
 
 
-def test_finetune_forgets_where_lifelong_and_freeze_do_not(samples, monkeypatch):
-    plan, head = tiny_strategy(samples, "warehouse", steps=60)
-    first = strategies.Finetune(plan, head, "cpu")
-    trainer.train(first, math.inf, Path("none"), ignore)
-    learned = delta1(first, head, first.stream)
+def test_finetune_forgets_where_lifelong_and_freeze_do_not(samples):
+    first = Finetune(setup_for(samples["warehouse"], steps=50), "cpu")
+    first.train(Budget())
+    learned = delta1(first, first.head, first.stream)
     assert learned > 0.55
 
-    environment = Environment(weights_of(head), np.zeros(0), np.zeros(0), UNCALIBRATED)
-    old = Known("warehouse", Record("", PRETRAINED, TINY, "single"), environment, plan.train, [])
-    kept = {}
-    for name in ("finetune", "lifelong", "freeze"):
-        plan, head = tiny_strategy(samples, "avenue", steps=40, strategy=name)
-        plan._benches["trained"], plan.encoder, plan.others = (
-            plan.bench(PRETRAINED),
-            "trained",
-            [old],
-        )
-        monkeypatch.setattr(
-            strategies, "load_encoder", lambda _: pickle.loads(pickle.dumps(first.encoder))
-        )
-        second = strategies.BY_NAME[name](plan, head, "cpu")
-        trainer.train(second, math.inf, Path("none"), ignore)
+    weights = tensors.prefixed(weights_of(first.encoder), WEIGHTS_PREFIX)
+    Path("encoder").write_bytes(tensors.encode(weights))
+    trained = EncoderSource("resnet34", trained_file="encoder")
+    old, kept = Task(weights_of(first.head), samples["warehouse"], TINY, 10), {}
+    for name, steps in (("finetune", 25), ("lifelong", 25), ("freeze", 3)):
+        second = STRATEGIES[name](setup_for(samples["avenue"], trained, [old], steps=steps), "cpu")
+        second.train(Budget())
         kept[name] = delta1(second, second.old_heads[0], first.stream)
     assert kept["freeze"] == pytest.approx(learned, abs=1e-3)
     assert kept["lifelong"] > learned - 0.05
@@ -98,22 +91,23 @@ def test_finetune_forgets_where_lifelong_and_freeze_do_not(samples, monkeypatch)
 
 
 def test_the_preset_is_the_papers_recipe(samples):
-    plan, head = tiny_strategy(samples, "warehouse", preset="paper")
-    strategy = strategies.Lifelong(plan, head, "cpu")
+    strategy = Lifelong(setup_for(samples["warehouse"], preset="paper"), "cpu")
     (group,) = strategy.optimiser.param_groups
     assert (group["lr"], group["weight_decay"]) == (1e-4, 1e-4)
     assert (
-        strategy.steps == 20 * math.ceil(len(plan.train) / 8)
+        strategy.steps == 20 * math.ceil(len(samples["warehouse"]) / 8)
         and len(strategy.stream.batch(0).images) == 8
     )
     assert [strategy.rate(0, epoch / 20) for epoch in (0, 4, 5, 10, 19)] == [1, 1, 0.5, 0.25, 0.125]
-    assert (plan.protection, tiny_strategy(samples, "avenue")[0].protection) == (10, 100)
+    for preset, expected in (("paper", [10, 100]), ("default", [1, 1])):
+        method = Method.of(RESNET, LearnSettings(preset=preset), EnginePool(ComputeSettings("cpu")))
+        assert [method.protection(Profile.of(place)) for place in samples.values()] == expected
 
 
 def test_an_interrupted_run_resumes_to_the_same_weights(samples, monkeypatch):
-    def run(checkpoint, report=ignore):
-        strategy = strategies.Finetune(*tiny_strategy(samples, "warehouse", steps=4), "cpu")
-        trainer.train(strategy, math.inf, Path(checkpoint), report)
+    def run(checkpoint, report=trainer.ignore):
+        strategy = Finetune(setup_for(samples["warehouse"], steps=4), "cpu")
+        strategy.train(Budget(math.inf, report, Path(checkpoint)))
         return weights_of(strategy.network)
 
     def interrupt(phase, done):
@@ -189,10 +183,10 @@ def test_the_authors_checkpoints_import_and_code_in_one_never_runs(cli):
     )
 
 
-def test_lifelong_renews_what_depends_on_the_encoder_across_two_processes(learned, drives):
-    store, torchrun = Store(learned), [sys.executable, "-m", "torch.distributed.run"]
+def test_lifelong_renews_what_depends_on_the_encoder_across_two_processes(tiny, drives):
+    store, torchrun = Store(tiny), [sys.executable, "-m", "torch.distributed.run"]
     before = store.environments()
-    team = [
+    processes = [
         "--nproc-per-node=2",
         "--rdzv-backend=c10d",
         "--rdzv-endpoint=127.0.0.1:0",
@@ -214,13 +208,12 @@ def test_lifelong_renews_what_depends_on_the_encoder_across_two_processes(learne
         "cpu",
     ]
     result = subprocess.run(
-        [*torchrun, *team, "-m", "lifelong_depth_ros.cli", *arguments, "--store", learned],
+        [*torchrun, *processes, "-m", "lifelong_depth_ros.cli", *arguments, "--store", tiny],
         capture_output=True,
         text=True,
     )
     assert result.returncode == 0, result.stdout + result.stderr
     after = store.environments()
-    assert after["indoor"] == before["indoor"]
     assert (
         after["aisle"].encoder
         == after["avenue"].encoder
@@ -231,7 +224,7 @@ def test_lifelong_renews_what_depends_on_the_encoder_across_two_processes(learne
     assert not np.array_equal(old.keys, new.keys) and not np.array_equal(
         old.calibration, new.calibration
     )
-    assert Estimator(learned).estimate(view("avenue")[0], CAMERA).environment == "avenue"
+    assert Estimator(tiny).estimate(view("avenue")[0], CAMERA).environment == "avenue"
     assert store.rollback("avenue") == before["avenue"]
 
 

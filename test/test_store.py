@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 from recordings import CAMERA, view
 
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.learning import holdout
 from lifelong_depth_ros.sensors.frames import Frame, Labelled, Sample
 from lifelong_depth_ros.sensors.mounting import Mounting
 from lifelong_depth_ros.settings import RecordSettings
@@ -146,14 +145,6 @@ def test_labels_come_back_within_a_thousandth(scale, seed):
             encode_sample(Sample(np.zeros((24, 32, 3), "u1"), depth, CAMERA.resized(32, 24)))
         )
         assert np.allclose(SampleFile(Path(file.name)).sample().depth, depth, rtol=1e-3, atol=0)
-
-
-@given(st.integers(holdout.MIN_SAMPLES, 3000))
-def test_held_out_samples_are_stretches_that_training_never_sees(count):
-    train, held = holdout.split(range(count))
-    assert sorted(train + held) == list(range(count))
-    assert holdout.MIN_HELD <= len(held) < count / 2
-    assert np.count_nonzero(np.diff(held) > 1) < len(held) / 3
 
 
 def labelled(step):

@@ -4,9 +4,9 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from lifelong_depth_ros.arrays import evenly
 from lifelong_depth_ros.engines.ranges import measure_ranges
-from lifelong_depth_ros.learning.progress import evenly
-from lifelong_depth_ros.learning.run import learn
+from lifelong_depth_ros.jobs.learn import learn
 from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE, DINOV2_SMALL
 from lifelong_depth_ros.model.networks import load_encoder
 from lifelong_depth_ros.model.weights import EncoderSource

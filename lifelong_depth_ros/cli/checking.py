@@ -6,6 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from types import ModuleType
 
+from lifelong_depth_ros.arrays import evenly
 from lifelong_depth_ros.cli.managing import store_of
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.sensors.frames import Labelled
@@ -30,7 +31,6 @@ def run_demo(options: Namespace) -> None:
 
 def run_doctor(options: Namespace) -> int:
     from lifelong_depth_ros.evaluation.checkup import Finding, attempt, check_computer, check_labels
-    from lifelong_depth_ros.learning.progress import evenly
     from lifelong_depth_ros.sources.bag_source import BagSource
     from lifelong_depth_ros.sources.opening import open_source
 

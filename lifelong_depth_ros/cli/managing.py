@@ -28,7 +28,7 @@ def run_list(options: Namespace) -> None:
             str(record.version),
             record.origin,
             str(record.samples),
-            format_score(record.scores.get("delta1")),
+            format_score(record.scores.get("delta1")) + " (one line)" * record.one_line,
             record.created,
         ]
         for name, record in store.environments().items()

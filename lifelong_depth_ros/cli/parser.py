@@ -58,7 +58,11 @@ def build_parser() -> argparse.ArgumentParser:
         return sub
 
     sub = command(
-        "learn", "learning", "Learn an environment. A refused model exits with 3.", *LEARNING
+        "learn",
+        "learning",
+        "Learn an environment. A refused model exits with 3.",
+        *LEARNING,
+        settings.ObstacleSettings,
     )
     sub.add_argument("name", metavar="NAME")
     sub.add_argument(
@@ -101,7 +105,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     sub = command(
         "study",
-        "learning",
+        "studying",
         "Compare strategies and learning orders. --store is its work folder.",
         *LEARNING,
         skip=["strategy", "without", "check_labels"],

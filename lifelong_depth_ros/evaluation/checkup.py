@@ -6,16 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
+from lifelong_depth_ros.engines.pool import EnginePool
 from lifelong_depth_ros.engines.reference import Reference
 from lifelong_depth_ros.errors import DepthError, explain
 from lifelong_depth_ros.evaluation.evaluate import with_truth
 from lifelong_depth_ros.evaluation.panels import encoded, overlay
-from lifelong_depth_ros.learning.audit import label_fault
-from lifelong_depth_ros.learning.holdout import MIN_SAMPLES
-from lifelong_depth_ros.learning.plan import make_plan
-from lifelong_depth_ros.learning.trials import Bench
+from lifelong_depth_ros.jobs.learn import refusal
+from lifelong_depth_ros.learning.dataset import MIN_SAMPLES, Profile
 from lifelong_depth_ros.sensors.frames import Labelled
-from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
+from lifelong_depth_ros.settings import ComputeSettings
 from lifelong_depth_ros.store.environments import encoder_source
 from lifelong_depth_ros.store.files import write_atomically
 from lifelong_depth_ros.store.models import Store
@@ -52,7 +51,7 @@ def check_computer(store: Store, compute: ComputeSettings) -> Iterator[Finding]:
         size = backbone.input_size(
             (640, 480), newest.pixels if newest else backbone.pixels_for("default")
         )
-        found = Bench(source, compute).engine(size)
+        found = EnginePool(compute).get(source, size)
         difference = Reference(source, size).disagreement(found)
         if difference > 1.2 * found.disagreement + 0.01:
             raise DepthError(
@@ -74,12 +73,10 @@ def check_labels(
         return f"{camera.width}×{camera.height}, fx {camera.fx:.1f}, {view:.0f}° wide, {kind}"
 
     def coverage() -> str:
-        frame, truth = with_truth(items[len(items) // 2])
+        frame, truth = with_truth(middle := items[len(items) // 2])
         write_atomically(picture, encoded(overlay(frame, truth), ".png"))
         if not truth.any():
-            raise DepthError(
-                f"No range data falls in the image ({picture}). Check the mounting in tf."
-            )
+            raise DepthError(f"{middle.why_no_labels()} The image is in {picture}.")
         rows, depths = np.flatnonzero(truth.any(1)), truth[truth > 0]
         return (
             f"{len(depths):,} labels from {depths.min():.1f} to {depths.max():.1f} m on rows "
@@ -89,11 +86,19 @@ def check_labels(
     def alignment() -> str:
         if len(items) < MIN_SAMPLES:
             return f"not checked: that needs {MIN_SAMPLES} frames"
-        plan = make_plan(store, "", items, LearnSettings(), compute)
-        if fault := label_fault(plan):
+        if fault := refusal(store, items, compute):
             raise DepthError(fault)
         return "no wrong unit, extrinsic or delay is apparent"
 
+    def mounting() -> str:
+        if (told := items[-1].frame().camera.mounting) is None:
+            return "tf does not connect the camera with base_frame, so the learned one is assumed"
+        if fault := Profile.of(items).floor_fault:
+            raise DepthError(fault)
+        pitch, roll = np.degrees([told.pitch, told.roll])
+        return f"{told.height_m:.2f} m high, pitched {pitch:.1f}° down, rolled {roll:.1f}° right"
+
     yield attempt("calibration", calibration)
     yield attempt("labels", coverage)
+    yield attempt("mounting", mounting)
     yield attempt("alignment", alignment)

@@ -13,7 +13,12 @@ from typing import Any
 
 from lifelong_depth_ros.errors import DepthError, explain
 from lifelong_depth_ros.jobs.progress import overall
-from lifelong_depth_ros.settings import ComputeSettings, LearnSettings, StoreSettings
+from lifelong_depth_ros.settings import (
+    ComputeSettings,
+    LearnSettings,
+    ObstacleSettings,
+    StoreSettings,
+)
 
 
 def _die_with_parent() -> None:
@@ -28,7 +33,7 @@ def _say(**fields: Any) -> None:
 
 def _run(request: dict[str, Any]) -> None:
     # Imported here, so that a broken installation is reported like any other fault.
-    from lifelong_depth_ros.learning.run import learn
+    from lifelong_depth_ros.jobs.learn import learn
     from lifelong_depth_ros.store.models import Store
     from lifelong_depth_ros.store.sample_store import SampleStore
 
@@ -41,6 +46,7 @@ def _run(request: dict[str, Any]) -> None:
             LearnSettings.pick(request),
             ComputeSettings.pick(request),
             lambda phase, done: _say(phase=phase, progress=overall(phase, done)),
+            ObstacleSettings.pick(request),
         )
     _say(outcome=asdict(outcome))
 

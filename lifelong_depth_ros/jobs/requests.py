@@ -12,7 +12,7 @@ from typing import Any
 from lifelong_depth_ros.errors import DepthError, explain
 from lifelong_depth_ros.jobs.job_handle import JobHandle
 from lifelong_depth_ros.jobs.recent import Recent, View
-from lifelong_depth_ros.learning.holdout import MIN_SAMPLES
+from lifelong_depth_ros.learning.dataset import MIN_SAMPLES
 from lifelong_depth_ros.metrics import or_nan
 from lifelong_depth_ros.sensors.frames import Labelled
 from lifelong_depth_ros.settings import LearnSettings, RecordSettings

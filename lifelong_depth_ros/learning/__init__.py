@@ -1,1 +1,1 @@
-"""From samples to a checked, active model."""
+"""The default method: samples in, a checked candidate out. Nothing here changes the store."""

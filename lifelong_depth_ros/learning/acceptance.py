@@ -1,10 +1,18 @@
 """Whether a trained model may replace what is in use."""
 
-from lifelong_depth_ros.metrics import Scores
+import math
 
-# How much δ1 an environment may lose on its earlier held-out samples.
-TOLERANCE = 0.05
+from lifelong_depth_ros.learning.validation import Validation
+from lifelong_depth_ros.metrics import Scores
+from lifelong_depth_ros.store.records import Losses
+
 USELESS_DELTA1 = 0.25
+OBSTACLE_MARGIN = 0.02
+# How far each score of an earlier visit may fall below the best that the visit ever had.
+TOLERANCES = {"delta1": 0.05, "scale": 0.04, "within_1_sigma": 0.1, "missed": 0.1}
+TITLES = {"delta1": "δ1", "within_1_sigma": "coverage at 1σ", "missed": "missed obstacles"}
+ENOUGH_COVERAGE = 0.72
+WORTH_TELLING = 0.005
 
 
 def delta1(scores: Scores) -> float:
@@ -13,20 +21,18 @@ def delta1(scores: Scores) -> float:
 
 def merit(scores: Scores) -> float:
     """Ranks heads. REL breaks the ties of δ1, which saturates in small places."""
-    return delta1(scores) - (1.0 if scores["rel"] is None else scores["rel"])
+    obstacles = (scores["missed"] or 0) + (scores["phantom"] or 0) / 2
+    return delta1(scores) - (1.0 if scores["rel"] is None else scores["rel"]) - obstacles
 
 
 def no_worse(candidate: Scores, incumbent: Scores) -> bool:
-    return delta1(candidate) >= delta1(incumbent) and merit(candidate) >= merit(incumbent)
-
-
-def forgetting_fault(name: str, now: Scores, before: Scores) -> str:
-    if delta1(now) >= delta1(before) - TOLERANCE:
-        return ""
-    return (
-        f"{name!r} would fall from δ1 {delta1(before):.3f} to {delta1(now):.3f} on what it knew; "
-        f"{TOLERANCE} is tolerated. Use the freeze strategy, or another name for a different place."
-    )
+    """Where obstacles are scored, they come before δ1."""
+    now, before = candidate["missed"], incumbent["missed"]
+    if now is None or before is None:
+        holds = delta1(candidate) >= delta1(incumbent)
+    else:
+        holds = now <= before + OBSTACLE_MARGIN
+    return holds and merit(candidate) >= merit(incumbent)
 
 
 def useless_fault(scores: Scores) -> str:
@@ -36,3 +42,48 @@ def useless_fault(scores: Scores) -> str:
         f"The model reaches only δ1 {delta1(scores):.3f} on held-out samples. Record more, allow "
         "more time, or check the labels with `lifelong-depth doctor`."
     )
+
+
+def _goodness(scores: Scores) -> dict[str, float]:
+    return {
+        "delta1": delta1(scores),
+        "scale": -abs(math.log(scores["scale"] or 1)),
+        "within_1_sigma": min(scores["within_1_sigma"] or 0, ENOUGH_COVERAGE),
+        "missed": -(scores["missed"] or 0),
+    }
+
+
+def forgetting(now: Validation, before: Validation, so_far: Losses) -> Losses:
+    """How far each earlier visit is below its best.
+
+    Steps are summed, rather than the best scores kept, because a visit's samples thin out.
+    """
+    losses = {}
+    for visit in now.visits.keys() - {0}:
+        old, new = (_goodness(item.visits[visit].scores) for item in (before, now))
+        earlier = so_far.get(str(visit), {})
+        lost = {name: earlier.get(name, 0) + old[name] - new[name] for name in TOLERANCES}
+        losses[str(visit)] = {name: round(value, 4) for name, value in lost.items() if value > 0}
+    return losses
+
+
+def _listed(losses: Losses, limits: dict[str, float]) -> str:
+    return ", ".join(
+        f"{value:.3f} in {TITLES.get(name, name)} on the visit of version {visit}"
+        for visit, lost in losses.items()
+        for name, value in lost.items()
+        if value > limits[name]
+    )
+
+
+def forgetting_fault(name: str, losses: Losses) -> str:
+    beyond = _listed(losses, TOLERANCES)
+    return beyond and (
+        f"Against its best, {name!r} would lose more than is tolerated: {beyond}. If this is "
+        "another place or another robot, learn it under another name, with the freeze strategy."
+    )
+
+
+def forgetting_remark(name: str, losses: Losses) -> str:
+    lost = _listed(losses, dict.fromkeys(TOLERANCES, WORTH_TELLING))
+    return lost and f"Against its best, {name!r} has lost {lost}."

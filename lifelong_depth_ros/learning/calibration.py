@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
-from lifelong_depth_ros.learning.trials import Trial, Tried
-from lifelong_depth_ros.model.metres import DISTANCE_OFFSET, cues, relative_sigma
+from lifelong_depth_ros.learning.validation import Validation
+from lifelong_depth_ros.model.metres import DISTANCE_OFFSET, relative_sigma
 
 # What the cues' weights are pulled towards, and the least they may be: a few stretches of one
 # drive cannot disprove that errors grow where labels are rare and in unfamiliar scenes.
@@ -22,54 +22,56 @@ COVERAGE_AT_SIGMAS = {1.0: 0.72, 1.96: 0.93}
 MOST_GAIN = 0.25  # the least share of its error that a head is believed to have kept on one line
 
 
-def _signs(tried: Tried, trial: Trial) -> Array:
-    return cues(trial.maps, tried.bench.distance(tried.environment, trial.key))
-
-
-def _typical_log_sigma(tried: Tried, calibration: Array) -> float:
+def _typical_log_sigma(validation: Validation, calibration: Array) -> float:
     """Over whole images, labelled or not."""
-    sigmas = (relative_sigma(_signs(tried, trial), calibration) for trial in tried.trials)
+    sigmas = (relative_sigma(validation.cues(item), calibration) for item in validation.predictions)
     return float(np.mean([np.log(sigma).mean() for sigma in sigmas]))
 
 
-def inherited(tried: Tried, start: Tried) -> Array:
-    """One line of labels cannot calibrate an image, so the starting head's error bars carry over.
+def inherited(validation: Validation, teacher: Validation) -> Array:
+    """One line of labels cannot calibrate an image, so the teacher's error bars carry over.
 
     They narrow by the root of the gain on that line: the rest of the image gains less.
     """
-    calibration = start.environment.calibration.copy()
-    now, before = tried.scores["rel"], start.scores["rel"]
+    calibration = teacher.model.environment.calibration.copy()
+    now, before = validation.scores["rel"], teacher.scores["rel"]
     gain = math.log(max(now / before, MOST_GAIN)) / 2 if now and before else 0.0
-    widening = _typical_log_sigma(start, calibration) - _typical_log_sigma(tried, calibration)
+    widening = _typical_log_sigma(teacher, calibration) - _typical_log_sigma(
+        validation, calibration
+    )
     calibration[0] += widening + gain
     return calibration
 
 
-def fitted(tried: Tried, level: bool) -> Array:
+def fitted(validation: Validation, level: bool) -> Array:
     """`level` is whether the camera keeps its height and angle above the ground."""
-    layers, errors = [], []
-    for trial in tried.trials:
-        depth = tried.bench.answers(tried.environment, trial)[0]
-        known = np.isfinite(depth)
-        layers.append(trial.at_labels(_signs(tried, trial)).T[known])
-        errors.append(np.abs(trial.truth / depth - 1)[known])
-    signs, error = np.concatenate(layers).astype(float), np.concatenate(errors).clip(1e-4, 2)
+    layers, errors, visits = [], [], []
+    for item in validation.predictions:
+        known = np.isfinite(item.depth)
+        layers.append(item.labels.pick(validation.cues(item)).T[known])
+        errors.append(np.abs(item.labels.truth / item.depth - 1)[known])
+        visits.append(np.full(known.sum(), item.labels.visit))
+    cues, error = np.concatenate(layers).astype(float), np.concatenate(errors).clip(1e-4, 2)
     if not len(error):
-        return tried.environment.calibration
+        return validation.model.environment.calibration
 
     weights, floor = PRIOR.copy(), FLOOR.copy()
-    if not level and np.median(signs[:, -1]) < math.log(NEAR_DISTANCE + DISTANCE_OFFSET):
+    if not level and np.median(cues[:, -1]) < math.log(NEAR_DISTANCE + DISTANCE_OFFSET):
         floor[-1] = UNGROUNDED_FLOOR
     # Fisher scoring of a Laplace likelihood whose log scale is linear in the cues.
-    information = signs.T @ signs / len(error) + np.diag(PULL)
+    information = cues.T @ cues / len(error) + np.diag(PULL)
     for _ in range(12):
-        weights[0] += np.log(np.mean(error * np.exp(-signs @ weights)))
-        surprise = error * np.exp(-signs @ weights) - 1
-        gradient = signs.T @ surprise / len(error) - PULL * (weights - PRIOR)
+        weights[0] += np.log(np.mean(error * np.exp(-cues @ weights)))
+        surprise = error * np.exp(-cues @ weights) - 1
+        gradient = cues.T @ surprise / len(error) - PULL * (weights - PRIOR)
         weights = np.maximum(weights + 0.7 * np.linalg.solve(information, gradient), floor)
-    in_sigmas = error * np.exp(-signs @ weights)
+    in_sigmas = error * np.exp(-cues @ weights)
+    visit = np.concatenate(visits)
+    # The error bars must hold on each visit, not just on their average.
     widths = [
-        np.quantile(in_sigmas, share) / sigmas for sigmas, share in COVERAGE_AT_SIGMAS.items()
+        np.quantile(in_sigmas[visit == number], share) / sigmas
+        for number in np.unique(visit)
+        for sigmas, share in COVERAGE_AT_SIGMAS.items()
     ]
     weights[0] += np.log(max(widths))
     return weights.astype(np.float32)

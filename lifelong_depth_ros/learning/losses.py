@@ -1,41 +1,36 @@
-"""The paper's losses, and those of the light head."""
+"""The light head's losses."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from lifelong_depth_ros.learning.feature_cache import Batch
 
-def uncertainty_aware(depth: Tensor, s: Tensor | None, truth: Tensor) -> Tensor:
-    """mean(exp(-s) ((depth - truth) / median)² + 2s) over labelled pixels; plain without `s`."""
-    labelled = truth > 0
-    count = labelled.sum().clamp(min=1)
-    median = torch.where(labelled, truth, torch.nan).nanmedian().nan_to_num(1.0)
-    squared = ((depth - truth) / median).square()
-    per_pixel = squared if s is None else torch.exp(-s) * squared + 2 * s
-    return (per_pixel * labelled).sum() / count
+CONSISTENCY = 0.1
 
 
-def consistency(depth: Tensor, s: Tensor | None, old_depth: Tensor, old_s: Tensor | None) -> Tensor:
-    """mean(|depth - old| / median + |s - old s|).
-
-    Depth is divided by the teacher's median, as in the authors' code. Their division of s by its
-    median is left out: that median can be zero.
-    """
-    loss = (depth - old_depth).abs().mean() / old_depth.median().abs().clamp(min=0.05)
-    return loss if s is None or old_s is None else loss + (s - old_s).abs().mean()
-
-
-def elastic_penalty(
-    parameters: Iterable[Tensor], anchors: Iterable[Tensor], importances: Iterable[Tensor]
-) -> Tensor:
-    """EWC: half the Fisher-weighted squared distance from the earlier weights."""
-    terms = zip(parameters, anchors, importances, strict=True)
-    return (
-        torch.stack([(fisher * (now - then).square()).sum() for now, then, fisher in terms]).sum()
-        / 2
+def head_loss(maps: tuple[Tensor, Tensor, Tensor], batch: Batch) -> Tensor:
+    log_depth, log_sigma, logit = maps
+    both = torch.stack([log_depth, log_sigma], 1)
+    at_labels = functional.grid_sample(
+        both, batch["points"], padding_mode="border", align_corners=False
     )
+    error = at_labels[:, 0, 0] - batch["log_depth"]
+    loss = log_depth_error(error, at_labels[:, 1, 0], batch["counted"])
+    has_label = batch["reached"].float()
+    # A rolled view lacks labels where the sensor never looked, which says nothing.
+    telling = torch.where(batch["upright"], 1.0, has_label)
+    if "teacher" in batch:
+        old_depth, old_sigma, old_logit = batch["teacher"].float().unbind(1)
+        # Where no label reaches, the teacher alone keeps the head from inventing depth.
+        trust = CONSISTENCY * old_logit.sigmoid()
+        loss = loss + shape_consistency(log_depth, old_depth, trust)
+        loss = loss + 0.03 * (trust * (log_sigma - old_sigma).abs()).mean()
+        # Rows outside the sensor's view stay as they were; inside it, no return means unknown.
+        has_label = torch.where(has_label.amax(2, keepdim=True) > 0, has_label, old_logit.sigmoid())
+    return loss + support(logit, has_label, telling)
 
 
 def log_depth_error(error: Tensor, log_sigma: Tensor, weight: Tensor) -> Tensor:

@@ -1,183 +1,215 @@
-"""One learning run: plan, audit the labels, train, examine, and activate or refuse."""
+"""One learning run: choose a start, check the labels, train, calibrate and judge."""
 
-import math
-import time
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
-import torch
+import numpy as np
 
-from lifelong_depth_ros.engines.devices import resolve_device
-from lifelong_depth_ros.engines.ranges import measure_ranges
-from lifelong_depth_ros.learning import audit, retention, team
-from lifelong_depth_ros.learning.examination import Trained, Verdict, examine
-from lifelong_depth_ros.learning.head_only import HeadOnly
-from lifelong_depth_ros.learning.plan import Plan, make_plan
-from lifelong_depth_ros.learning.progress import Outcome, Report, evenly, ignore
-from lifelong_depth_ros.learning.trainer import train
-from lifelong_depth_ros.learning.trials import Bench
-from lifelong_depth_ros.metrics import format_score
-from lifelong_depth_ros.model.base import Head
-from lifelong_depth_ros.model.networks import WEIGHTS_PREFIX, load_head, weights_of
-from lifelong_depth_ros.model.weights import EncoderSource
-from lifelong_depth_ros.paper import strategies
-from lifelong_depth_ros.paper.resnet import PaperHead
-from lifelong_depth_ros.sensors.frames import SampleSource
-from lifelong_depth_ros.sensors.rectify import resize
-from lifelong_depth_ros.settings import BASELINES, ComputeSettings, LearnSettings
-from lifelong_depth_ros.store import tensors
-from lifelong_depth_ros.store.files import write_atomically
-from lifelong_depth_ros.store.models import Store
-from lifelong_depth_ros.store.records import Record
-from lifelong_depth_ros.store.samples import SampleFolders
+from lifelong_depth_ros.arrays import Array, Tensors, evenly
+from lifelong_depth_ros.learning import acceptance, calibration
+from lifelong_depth_ros.learning.dataset import Dataset, Profile, Samples
+from lifelong_depth_ros.learning.label_checks import label_fault
+from lifelong_depth_ros.learning.method import Method, Trained
+from lifelong_depth_ros.learning.start import Start, StoredEnvironment, find_nearest
+from lifelong_depth_ros.learning.trainer import Budget
+from lifelong_depth_ros.learning.validation import Model, Validation, Validator
+from lifelong_depth_ros.model.metres import UNCALIBRATED
+from lifelong_depth_ros.model.routing import MAX_KEYS, most_varied, unit_length
+from lifelong_depth_ros.store.environments import Environment
+from lifelong_depth_ros.store.records import Losses
 
-DEFAULT_BUDGET_S = 600.0
+ENDING_MARGIN = 0.03  # of merit, which learning the ending may cost on the other held-out samples
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A calibrated model with its scores, and what it has lost on earlier visits."""
+
+    validation: Validation
+    losses: Losses
+
+
+@dataclass
+class Candidate:
+    """What a run proposes. With a `fault`, it should not become active."""
+
+    fault: str
+    models: dict[str, Checked] = field(default_factory=dict)  # none if the labels were refused
+    remarks: list[str] = field(default_factory=list)
+    learned: Samples = ()
+    embeddings: Array | None = None  # of `learned`, if they should choose what stays for replay
+    held_out: Samples = ()
+    completion: float = 1.0  # the share of the training that fitted into the budget
+    blames_samples: bool = True  # whether the recording is the likely cause of a fault
 
 
 def learn(
-    store: Store,
     name: str,
-    samples: Sequence[SampleSource],
-    settings: LearnSettings,
-    compute: ComputeSettings,
-    report: Report = ignore,
-    enforce: bool = True,
-) -> Outcome:
-    """The caller holds `store.learning()`. In a team, only the leader's outcome counts."""
-    budget_s = settings.budget_s or (math.inf if settings.preset == "paper" else DEFAULT_BUDGET_S)
-    # The rest of the budget is left for examining the result.
-    deadline = time.monotonic() + max(0.8 * budget_s, budget_s - 90)
-    enforce = enforce and settings.strategy not in BASELINES
-    compute = replace(compute, device=team.own_device(resolve_device(compute.device)))
-    _cap_gpu_memory(compute.device, settings.gpu_memory_mb)
-
-    report("checking", 0.0)
-    plan = make_plan(store, name, samples, settings, compute)
-    label_fault = team.from_leader(audit.label_fault(plan) if settings.check_labels else "")
-    if label_fault and enforce:
-        return _refuse(plan, label_fault, set_aside=team.rank() == 0)
-    trained = _train(plan, deadline, report)
-    if team.rank() != 0:
-        return Outcome(True, "")
-    report("calibrating", 0.0)
-    verdict = examine(plan, trained, enforce)
-    verdict.fault = label_fault or verdict.fault
-    if verdict.fault and enforce:
-        return _refuse(plan, verdict.fault, set_aside=not plan.trains_encoder)
-    outcome = _activate(plan, trained, verdict)
-    report("calibrating", 1.0)
-    return outcome
+    dataset: Dataset,
+    stored: Mapping[str, StoredEnvironment],
+    method: Method,
+    validator: Validator,
+    budget: Budget,
+) -> Candidate:
+    nearest = find_nearest(stored, dataset.train, validator)
+    start = method.choose_start(name, stored, nearest, dataset.profile)
+    fault = label_fault(dataset.profile, nearest, method) if method.settings.check_labels else ""
+    if fault and method.enforced:
+        return Candidate(fault)
+    if dataset.profile.one_line and start.teacher and start.teacher.replay:
+        # One line cannot show the mounting, but the teacher's samples may.
+        level = Profile.of(start.teacher.replay).level
+        dataset = replace(dataset, profile=replace(dataset.profile, level=level))
+    trained = method.train(dataset, start, budget)
+    budget.report("calibrating", 0.0)
+    candidate = Judge(name, dataset, start, validator).judge(trained, method.enforced)
+    candidate.fault = fault or candidate.fault
+    return candidate
 
 
-def _cap_gpu_memory(device: str, megabytes: int) -> None:
-    if device != "cpu":
-        total = torch.cuda.get_device_properties(device).total_memory
-        torch.cuda.set_per_process_memory_fraction(min(1.0, (megabytes << 20) / total), device)
+@dataclass
+class Judge:
+    """Calibrates what was trained, and compares it with what is in use."""
 
+    name: str
+    dataset: Dataset
+    start: Start
+    validator: Validator
 
-def _starting_head(plan: Plan) -> Head:
-    torch.manual_seed(plan.settings.seed)
-    known, profile = plan.first_weights, plan.profile
-    head = load_head(plan.backbone, known.environment.head if known else None)
-    if plan.start is None or isinstance(head, PaperHead):
-        head.start_at(profile.median_m, profile.log_focal(plan.size), profile.top_ray)
-    if plan.start is None and isinstance(head, PaperHead) and plan.settings.preset != "paper":
-        head.start_near_median()
-    return head
-
-
-def _train(plan: Plan, deadline: float, report: Report) -> Trained:
-    device, work = plan.compute.device, SampleFolders(plan.store, plan.name).work
-    # A checkpoint serves only the same request on the same samples and the same store.
-    request = (plan.settings, plan.records, plan.profile, len(plan.train), plan.train[0].identity)
-    checkpoint = work / f"{tensors.digest(repr(request).encode())}.checkpoint"
-    for stale in work.glob("*.*") if team.rank() == 0 else ():
-        if stale.stem != checkpoint.stem:
-            stale.unlink()
-    head, keys = _starting_head(plan), None
-    if plan.has_light_head:
-        # An untrained head would wreck a pretrained encoder, so the head always goes first.
-        share = 0.4 if plan.trains_encoder else 1.0
-        until = time.monotonic() + share * (deadline - time.monotonic())
-        if not (plan.trains_encoder and checkpoint.exists()):
-            head_only = HeadOnly(plan, head, until, report)
-            train(
-                head_only, until, checkpoint.with_suffix(".head"), ignore if share < 1 else report
-            )
-            keys = head_only.keys
-            del head_only
-        if not plan.trains_encoder:
-            return Trained(plan.bench(plan.encoder), plan.encoder, weights_of(head), keys=keys)
-
-    first_stage = plan.settings.strategy == "freeze" and plan.trains_encoder
-    strategy = strategies.BY_NAME["single" if first_stage else plan.settings.strategy](
-        plan, head, device
-    )
-    train(strategy, deadline, checkpoint, report)
-    if not plan.trains_encoder or team.rank() != 0:
-        return Trained(plan.bench(plan.encoder), plan.encoder, weights_of(head))
-
-    encoder = strategy.encoder.eval()
-    replayed = [sample for other in plan.others for sample in evenly(other.replay, 8)]
-    images = (resize(item.sample().image, plan.size) for item in evenly(plan.train, 16) + replayed)
-    content = tensors.prefixed(weights_of(encoder), WEIGHTS_PREFIX) | measure_ranges(
-        encoder, images
-    )
-    data = tensors.encode(content)
-    path = work / plan.store.file(tensors.digest(data)).name
-    write_atomically(path, data)
-    bench = Bench(EncoderSource(plan.backbone.name, "", str(path)), plan.compute)
-    return Trained(
-        bench, path.stem, weights_of(head), [weights_of(old) for old in strategy.old_heads]
-    )
-
-
-def _refuse(plan: Plan, fault: str, set_aside: bool) -> Outcome:
-    SampleFolders(plan.store, plan.name).clear_work()
-    folder = retention.set_aside(plan) if set_aside else None
-    note = f" The recording is set aside in {folder}." if folder else ""
-    return Outcome(False, f"Refused {plan.name!r}; the store is unchanged. {fault}{note}")
-
-
-def _activate(plan: Plan, trained: Trained, verdict: Verdict) -> Outcome:
-    camera = plan.profile.camera
-    own = Record(
-        head="",
-        encoder="",
-        pixels=0,
-        origin=plan.settings.strategy,
-        samples=len(plan.train) + len(plan.held_out),
-        protection=plan.protection,
-        camera=camera.shares,
-    )
-    records, files = {}, []
-    for name, candidate in verdict.candidates.items():
-        files.append(candidate.environment.encode())
-        records[name] = replace(
-            own if name == plan.name else plan.records[name],
-            head=tensors.digest(files[-1]),
-            encoder=candidate.encoder,
-            pixels=candidate.pixels,
-            scores=candidate.scores,
+    def judge(self, trained: Trained, enforced: bool) -> Candidate:
+        dataset, start = self.dataset, self.start
+        model, held_out = self._with_views(trained), [*dataset.held_out, *dataset.ending]
+        choices = [_with_head(model, head) for head in trained.heads]
+        rivals = [*dict.fromkeys(filter(None, (start.previous, start.teacher)))]
+        found = self.validator.validate(
+            choices + [rival.model for rival in rivals], held_out, dataset.earlier_held_out
         )
-    if trained.encoder != plan.encoder and records[plan.name].encoder == trained.encoder:
-        with open(trained.bench.source.trained_file, "rb") as file:
-            files.append(file.read())
-    version = plan.store.commit(plan.backbone.name, records, files, based_on=plan.records)
-    scores = records[plan.name].scores
-    message = (
-        f"Learned {plan.name!r} from {own.samples} samples as version {version}: δ1 "
-        f"{format_score(scores['delta1'])}, REL {format_score(scores['rel'])} on held-out samples."
-    )
-    notes = [
-        verdict.remark,
-        verdict.fault and f"Active although it fails the check: {verdict.fault}",
-    ]
-    try:
-        retention.keep_for_replay(plan, trained.keys, version)
-        SampleFolders(plan.store, plan.name).clear_work()
-    except OSError as error:
-        notes.append(f"Its samples could not be kept for replay ({error.strerror}).")
-    return Outcome(
-        True, " ".join(filter(None, [message, *notes])), not verdict.fault, version, scores
-    )
+        self._before = dict(zip(rivals, found[len(choices) :], strict=True))
+        best = max(
+            map(self._checked, found[: len(choices)]),
+            key=lambda item: (not self._fault(item), acceptance.merit(item.validation.new.scores)),
+        )
+        candidate = Candidate(
+            self._fault(best),
+            {self.name: best},
+            learned=trained.samples,
+            embeddings=trained.embeddings,
+            held_out=held_out,
+            completion=trained.completion,
+            blames_samples=trained.encoder == start.encoder and trained.completion == 1,
+        )
+        if not (rivals and self._falls_back(candidate, rivals[0], trained, enforced)):
+            self._renew_others(candidate, trained)
+            if not candidate.fault:
+                self._learn_ending(candidate, trained)
+        for name, item in candidate.models.items():
+            candidate.remarks.append(acceptance.forgetting_remark(name, item.losses))
+        return candidate
+
+    def _with_views(self, trained: Trained) -> Model:
+        """Held-out views are left out: they would pass for learned, with too narrow error bars."""
+        encoder, previous, replay = trained.encoder, self.start.previous, self.dataset.replay
+        embeddings, earlier = trained.embeddings, None
+        if embeddings is None:
+            samples = evenly(trained.samples, 2 * MAX_KEYS)
+            embeddings = self.validator.embeddings(encoder, self.start.pixels, samples)
+        if previous and previous.model.encoder == encoder:
+            earlier = previous.model.environment.keys
+            earlier = earlier if replay or previous is self.start.teacher else None
+        elif replay:
+            samples = evenly(replay, MAX_KEYS)
+            earlier = unit_length(self.validator.embeddings(encoder, self.start.pixels, samples))
+        return Model(
+            _environment(trained.heads[0], embeddings, earlier), encoder, self.start.pixels
+        )
+
+    def _checked(self, validation: Validation) -> Checked:
+        teacher, profile = self.start.teacher, self.dataset.profile
+        if teacher and profile.one_line:
+            weights = calibration.inherited(validation.new, self._before[teacher].new)
+        else:
+            weights = calibration.fitted(validation, profile.level)
+        validation = validation.changed(calibration=weights)
+        return Checked(validation, self._losses(validation))
+
+    def _losses(self, validation: Validation) -> Losses:
+        if (previous := self.start.previous) is None:
+            return {}
+        return acceptance.forgetting(validation, self._before[previous], previous.record.losses)
+
+    def _fault(self, item: Checked) -> str:
+        forgets = acceptance.forgetting_fault(self.name, item.losses)
+        return forgets or acceptance.useless_fault(item.validation.new.scores)
+
+    def _falls_back(
+        self, candidate: Candidate, rival: StoredEnvironment, trained: Trained, enforced: bool
+    ) -> bool:
+        """Compares with the head in use. A teacher that cannot be beaten takes the place."""
+        now, then = candidate.models[self.name].validation.new, self._before[rival].new
+        change = "δ1 {:.3f} against {:.3f}".format(*(v.scores["delta1"] or 0 for v in (now, then)))
+        if None not in (missed := [item.scores["missed"] for item in (now, then)]):
+            change += " and {:.0%} of obstacles missed against {:.0%}".format(*missed)
+        if acceptance.no_worse(now.scores, then.scores):
+            remark = f"On new held-out samples, {change} for the {rival.name!r} head before."
+            candidate.remarks.append(remark)
+            return False
+        if candidate.fault or not enforced or rival is not self.start.teacher:
+            worse = f"It is no better than the {rival.name!r} head in use ({change})."
+            candidate.fault = candidate.fault or worse
+            return False
+        if trained.encoder != rival.model.encoder:
+            trained = replace(trained, encoder=rival.model.encoder, embeddings=None)
+        own = self._with_views(trained).environment
+        kept = self._checked(self._before[rival].changed(keys=own.keys, mean_key=own.mean_key))
+        candidate.models[self.name], candidate.fault = kept, self._fault(kept)
+        candidate.remarks.append(
+            f"Training did not beat the {rival.name!r} head ({change}), so that is kept, "
+            "recalibrated."
+        )
+        return True
+
+    def _renew_others(self, candidate: Candidate, trained: Trained) -> None:
+        """A new encoder outdates an environment's embeddings and calibration."""
+        for other, head in zip(self.start.others, trained.other_heads, strict=True):
+            pixels, samples = other.model.pixels, evenly(other.replay, MAX_KEYS)
+            embeddings = self.validator.embeddings(trained.encoder, pixels, samples)
+            model = Model(_environment(head, embeddings), trained.encoder, pixels)
+            now, before = self.validator.validate([model, other.model], (), other.held_out)
+            now = now.changed(calibration=calibration.fitted(now, Profile.of(other.replay).level))
+            losses = acceptance.forgetting(now, before, other.record.losses)
+            candidate.models[other.name] = Checked(now, losses)
+            candidate.fault = candidate.fault or acceptance.forgetting_fault(other.name, losses)
+
+    def _learn_ending(self, candidate: Candidate, trained: Trained) -> None:
+        """The scores and the calibration stay those from before, when the ending was unseen."""
+        if trained.learn_more is None or trained.embeddings is None:
+            return
+        dataset, checked = self.dataset, candidate.models[self.name].validation
+        old = checked.model.environment
+        head, embeddings = trained.learn_more(old.head, dataset.ending)
+        keys = _environment(head, embeddings, old.keys).keys
+        model = replace(checked.model, environment=replace(old, head=head, keys=keys))
+        (now,) = self.validator.validate([model], dataset.held_out, dataset.earlier_held_out)
+        before = replace(checked, predictions=checked.new.predictions[: len(now.new.predictions)])
+        final = Checked(replace(checked, model=model), self._losses(now))
+        gain = acceptance.merit(now.new.scores) - acceptance.merit(before.scores)
+        if gain > -ENDING_MARGIN and not self._fault(final):
+            candidate.models[self.name] = final
+            candidate.learned, candidate.held_out = (
+                [*trained.samples, *dataset.ending],
+                dataset.held_out,
+            )
+            candidate.embeddings = np.concatenate([trained.embeddings, embeddings])
+        else:
+            candidate.remarks.append("The recording's end stays held out: learning it did harm.")
+
+
+def _with_head(model: Model, head: Tensors) -> Model:
+    return replace(model, environment=replace(model.environment, head=head))
+
+
+def _environment(head: Tensors, embeddings: Array, earlier: Array | None = None) -> Environment:
+    units = unit_length(embeddings)
+    if earlier is not None and len(earlier):
+        units = np.concatenate([earlier, units])
+    return Environment(head, units[most_varied(units, MAX_KEYS)], embeddings.mean(0), UNCALIBRATED)

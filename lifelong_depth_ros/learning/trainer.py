@@ -1,43 +1,37 @@
-"""The one training loop: budget, schedule, checkpoints and teams. Strategies supply the losses."""
+"""The one training loop: budget, schedule and checkpoints. An objective supplies the losses."""
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.learning import team
 from lifelong_depth_ros.learning.muon import Muon
-from lifelong_depth_ros.learning.progress import Report
 from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.files import write_atomically
 
 CHECKPOINT_EVERY_S = 60.0
+# The phase, and the share of it that is done.
+Report = Callable[[str, float], None]
 
 
-class Strategy:
-    network: nn.Module  # all that changes in training
-    optimiser: "torch.optim.Optimizer | Muon"
-    steps: int
-    max_gradient_norm = 0.0
+def ignore(phase: str, done: float) -> None:
+    """The report of a caller that does not listen."""
 
-    def batches(self, first_step: int) -> Iterator[Any]:
-        """One batch for each step. A step's batch depends on nothing but the seed and the rank."""
-        raise NotImplementedError
 
-    def losses(self, batch: Any) -> Iterator[Tensor]:
-        """The terms of one step. Each is differentiated at once, which frees its activations."""
-        raise NotImplementedError
-
-    def rate(self, step: int, done: float) -> float:
-        """The share of the peak learning rate."""
-        return min((step + 1) / min(30, self.steps / 10 + 1), 1 - done)
+@dataclass(frozen=True)
+class Budget:
+    deadline: float = math.inf  # on the monotonic clock
+    report: Report = ignore
+    checkpoint: Path | None = None  # where an interrupted run finds its state again
 
 
 @cache
@@ -58,67 +52,95 @@ def half_precision(device: str) -> AbstractContextManager[Any]:
     )
 
 
-def train(strategy: Strategy, deadline: float, checkpoint: Path, report: Report) -> None:
-    """Runs to the last step or the monotonic `deadline`, resuming from any `checkpoint`."""
-    groups = strategy.optimiser.param_groups
-    peaks = [group["lr"] for group in groups]
-    parameters = [parameter for group in groups for parameter in group["params"]]
-    first_step, spent_s = _resume(strategy, parameters, checkpoint)
-    started = saved = time.monotonic()
-    budget_s = max(deadline - started, 1.0)
-    for step, batch in enumerate(strategy.batches(first_step), first_step):
-        elapsed_s = spent_s + time.monotonic() - started
-        done = team.from_leader(max(step / strategy.steps, elapsed_s / budget_s))
-        if done >= 1:
-            break
-        report("training", done)
-        for group, peak in zip(groups, peaks, strict=True):
-            group["lr"] = peak * strategy.rate(step, done)
-        strategy.network.zero_grad()
-        total = 0.0
-        for loss in strategy.losses(batch):
-            loss.backward()
-            total += loss.item()
-        if not math.isfinite(total):
-            checkpoint.unlink(missing_ok=True)
-            raise DepthError(
-                f"Training diverged at step {step}: the loss is {total}. The store is unchanged. "
-                "Check the labels with `lifelong-depth doctor`, or lower protection."
-            )
-        team.average([parameter.grad for parameter in parameters if parameter.grad is not None])
-        if strategy.max_gradient_norm:
-            nn.utils.clip_grad_norm_(parameters, strategy.max_gradient_norm)
-        strategy.optimiser.step()
-        if time.monotonic() - saved > CHECKPOINT_EVERY_S and team.rank() == 0:
-            _save(strategy, parameters, checkpoint, step + 1, elapsed_s)
-            saved = time.monotonic()
-    report("training", 1.0)
+@lru_cache(maxsize=16)
+def _order(seed: int, epoch: int, count: int) -> list[int]:
+    return [int(index) for index in np.random.default_rng([seed, epoch]).permutation(count)]
 
 
-def _save(
-    strategy: Strategy, parameters: list[Tensor], path: Path, step: int, spent_s: float
-) -> None:
-    content = {f"network.{name}": item for name, item in strategy.network.state_dict().items()}
-    for index, parameter in enumerate(parameters):
-        state = strategy.optimiser.state[parameter]
-        content |= {f"optimiser.{index}.{name}": item for name, item in state.items()}
-    arrays = {name: item.detach().cpu().numpy() for name, item in content.items()}
-    write_atomically(path, tensors.encode(arrays, step=step, spent_s=spent_s))
+def draw(seed: int, first: int, batch: int, count: int) -> dict[int, int]:
+    """For each of a run's positions from `first`, an index below `count`: each once an epoch."""
+    return {at: _order(seed, at // count, count)[at % count] for at in range(first, first + batch)}
 
 
-def _resume(strategy: Strategy, parameters: list[Tensor], path: Path) -> tuple[int, float]:
-    """Only the leader reads the file: the others may be on machines that do not have it."""
-    saved = tensors.read(path, "Delete it.") if path.exists() and team.rank() == 0 else None
-    saved = team.from_leader(saved)
-    if saved is None:
-        return 0, 0.0
-    content, description = saved
-    network = tensors.section(content, "network.")
-    strategy.network.load_state_dict({name: torch.tensor(item) for name, item in network.items()})
-    for key, item in tensors.section(content, "optimiser.").items():
-        index, name = key.split(".")
-        value, parameter = torch.tensor(item), parameters[int(index)]
-        if value.shape == parameter.shape:  # fused Adam needs the parameter's memory layout
-            value = torch.empty_like(parameter).copy_(value)
-        strategy.optimiser.state[parameter][name] = value.to(parameter.device)
-    return description["step"], description["spent_s"]
+class Objective:
+    network: Any  # the module that holds all that changes in training
+    optimiser: "torch.optim.Optimizer | Muon"
+    steps: int
+
+    def batches(self, first_step: int) -> Iterator[Any]:
+        raise NotImplementedError
+
+    def losses(self, batch: Any) -> Iterator[Tensor]:
+        """The terms of one step. Each is differentiated at once, which frees its activations."""
+        raise NotImplementedError
+
+    def rate(self, step: int, done: float) -> float:
+        """The share of the peak learning rate."""
+        return min((step + 1) / min(30, self.steps / 10 + 1), 1 - done)
+
+    def update(self) -> None:
+        self.optimiser.step()
+
+    def shared(self, value: Any) -> Any:
+        """The leader's value, if several processes train together."""
+        return value
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return [parameter for group in self.optimiser.param_groups for parameter in group["params"]]
+
+    def train(self, budget: Budget) -> float:
+        """Runs to the last step or to the deadline. Returns the share of the steps taken."""
+        groups, checkpoint = self.optimiser.param_groups, budget.checkpoint
+        peaks = [group["lr"] for group in groups]
+        first_step, spent_s = self._resume(checkpoint)
+        started = saved = time.monotonic()
+        budget_s = max(budget.deadline - started, 1.0)
+        for step, batch in enumerate(self.batches(first_step), first_step):
+            elapsed_s = spent_s + time.monotonic() - started
+            done = self.shared(max(step / self.steps, elapsed_s / budget_s))
+            if done >= 1:
+                return step / self.steps
+            budget.report("training", done)
+            for group, peak in zip(groups, peaks, strict=True):
+                group["lr"] = peak * self.rate(step, done)
+            self.network.zero_grad()
+            total = 0.0
+            for loss in self.losses(batch):
+                loss.backward()
+                total += loss.item()
+            if not math.isfinite(total):
+                if checkpoint:
+                    checkpoint.unlink(missing_ok=True)
+                raise DepthError(
+                    f"Training diverged at step {step}: the loss is {total}. The store is "
+                    "unchanged. Check the labels with `lifelong-depth doctor`, or lower protection."
+                )
+            self.update()
+            if checkpoint and time.monotonic() - saved > CHECKPOINT_EVERY_S:
+                self._save(checkpoint, step + 1, elapsed_s)
+                saved = time.monotonic()
+        return 1.0
+
+    def _save(self, path: Path, step: int, spent_s: float) -> None:
+        content = {f"network.{name}": item for name, item in self.network.state_dict().items()}
+        for index, parameter in enumerate(self.parameters):
+            state = self.optimiser.state[parameter]
+            content |= {f"optimiser.{index}.{name}": item for name, item in state.items()}
+        arrays = {name: item.detach().cpu().numpy() for name, item in content.items()}
+        write_atomically(path, tensors.encode(arrays, step=step, spent_s=spent_s))
+
+    def _resume(self, path: Path | None) -> tuple[int, float]:
+        saved = self.shared(tensors.read(path, "Delete it.") if path and path.exists() else None)
+        if saved is None:
+            return 0, 0.0
+        (content, description), parameters = saved, self.parameters
+        network = tensors.section(content, "network.")
+        self.network.load_state_dict({name: torch.tensor(item) for name, item in network.items()})
+        for key, item in tensors.section(content, "optimiser.").items():
+            index, name = key.split(".")
+            value, parameter = torch.tensor(item), parameters[int(index)]
+            if value.shape == parameter.shape:  # fused Adam needs the parameter's memory layout
+                value = torch.empty_like(parameter).copy_(value)
+            self.optimiser.state[parameter][name] = value.to(parameter.device)
+        return description["step"], description["spent_s"]

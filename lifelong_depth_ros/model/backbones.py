@@ -15,7 +15,7 @@ class Backbone:
     revision: str
     encoder: str  # module.Class below this package, imported when it is needed
     head: str
-    method: str  # the class that learns an environment with the default strategy
+    methods: tuple[str, str]  # the classes that learn by default, and by the paper's strategies
     stride: int  # input sides are multiples of this
     cell: int  # input pixels to one position of the head
     pixels: tuple[int, int, int]  # input area at faster, default and finer quality
@@ -46,7 +46,7 @@ DINOV2_SMALL = Backbone(
     revision="ed25f3a31f01632728cabb09d1542f84ab7b0056",
     encoder="model.dinov2.Dinov2",
     head="model.head.LightHead",
-    method="learning.head_training.HeadTraining",
+    methods=("learning.head_training.HeadTraining", "paper.method.TransformerMethod"),
     stride=14,
     cell=14,
     pixels=(168 * 126, 266 * 196, 392 * 294),
@@ -70,7 +70,7 @@ RESNET34 = Backbone(
     revision="1b7b21cca82ff974d341713f777bf740c2db38c4",
     encoder="paper.resnet.PaperEncoder",
     head="paper.resnet.PaperHead",
-    method="paper.method.PaperMethod",
+    methods=("paper.method.ResnetMethod",) * 2,
     stride=4,
     cell=1,
     pixels=(224 * 168, 304 * 228, 480 * 360),

@@ -27,7 +27,7 @@ class Maps:
     support: Array  # logit that labels reach such a place
 
 
-def cues(maps: Maps, distance: float) -> Array:
+def sigma_cues(maps: Maps, distance: float) -> Array:
     """(6, h, w) signs of error. Calibration weighs them into the log of relative sigma."""
     assert maps.log_sigma is not None
     contrast = cv2.morphologyEx(maps.log_depth, cv2.MORPH_GRADIENT, SQUARE_5)
@@ -112,5 +112,5 @@ def to_metres(
     depth = depth_at(maps, size, sharp_edges, depth_out)
     if maps.log_sigma is None:
         return depth, None
-    sigma = cv2.resize(relative_sigma(cues(maps, distance), calibration), size, sigma_out)
+    sigma = cv2.resize(relative_sigma(sigma_cues(maps, distance), calibration), size, sigma_out)
     return depth, np.multiply(sigma, depth, out=sigma)

@@ -4,19 +4,14 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
-from lifelong_depth_ros.evaluation.evaluate import evaluate
-from lifelong_depth_ros.inference.estimator import Estimator
-from lifelong_depth_ros.learning.run import learn
-from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE
-from lifelong_depth_ros.sensors.frames import SampleSource
-from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
-from lifelong_depth_ros.sources.opening import open_source
-from lifelong_depth_ros.sources.staging import fingerprint, stage
+from lifelong_depth_ros.metrics import Scores
+from lifelong_depth_ros.model.backbones import RESNET34
+from lifelong_depth_ros.settings import LearnSettings
 from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.files import locked, write_json
 from lifelong_depth_ros.store.models import Store
@@ -26,11 +21,17 @@ ALL_SAMPLES = 100_000
 Stage = dict[str, Any]  # learned, passed, message, scores and panels by environment
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Protocol):
+    """Recordings of one environment, to learn from and to be scored on."""
+
     name: str
-    train: Path
-    test: Path
+    fingerprint: str  # changes when the recordings do
+
+    def learn(self, store: Store, settings: LearnSettings) -> tuple[bool, str]:
+        """Activates the result whatever the verdict. Returns that verdict, and the message."""
+
+    def score(self, store: Store) -> tuple[Scores, str]:
+        """Also gives a picture, as JPEG in base64."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,9 @@ class Variant:
 class Study:
     """Several processes may share one folder: each stage is locked while it is learned."""
 
-    def __init__(self, places: Sequence[Place], folder: Path, options: Mapping[str, Any]) -> None:
+    def __init__(self, places: Sequence[Place], folder: Path, settings: LearnSettings) -> None:
         self._places = {place.name: place for place in places}
-        self._folder, self._options = folder.absolute(), options
-        self.settings, self._compute = LearnSettings.pick(options), ComputeSettings.pick(options)
-        self._samples: dict[str, list[SampleSource]] = {}
+        self._folder, self.settings = folder.absolute(), settings
 
     def run(self, variant: Variant, order: Sequence[str]) -> dict[str, Any]:
         if variant.strategy == "joint":
@@ -82,23 +81,16 @@ class Study:
         self, variant: Variant, names: tuple[str, ...], seed_only: bool = False
     ) -> tuple[Path, Stage]:
         settings = replace(self.settings, **asdict(variant), check_labels=False)
-        if (
-            seed_only
-        ):  # joint training needs the other places' samples in its store, not their models
+        if seed_only:  # joint training needs the other places' samples, not their models
             settings = replace(settings, strategy="single", steps=1, replay_samples=ALL_SAMPLES)
         elif len(names) == 1:  # with nothing to protect, the strategies are one and the same
-            keeps_encoder = variant.strategy == "freeze" and settings.backbone in (
-                "auto",
-                DEFAULT_BACKBONE,
-            )
+            keeps_encoder = variant.strategy == "freeze" and settings.backbone != RESNET34.name
             without = variant.without if variant.without == "uncertainty" else "nothing"
             settings = replace(
                 settings, strategy="freeze" if keeps_encoder else "single", without=without
             )
-        sources = [
-            path for name in names for path in (self._places[name].train, self._places[name].test)
-        ]
-        key = tensors.digest(repr((settings, names, fingerprint(sources, self._options))).encode())
+        sources = [self._places[name].fingerprint for name in names]
+        key = tensors.digest(repr((settings, names, sources)).encode())
         folder = self._folder / "stages" / f"{'-'.join(names)[:120]}-{settings.strategy}-{key[:10]}"
         result = folder / "result.json"
         seeding = seed_only or variant.strategy == "joint"
@@ -131,27 +123,12 @@ class Study:
                 fresh.forget(STARTER)
             fresh.path.rename(store.path)
         if not verdict.exists():
-            outcome = learn(
-                store, names[-1], self._staged(names[-1]), settings, self._compute, enforce=False
-            )
-            write_json(
-                verdict,
-                {"learned": names[-1], "passed": outcome.passed, "message": outcome.message},
-            )
+            passed, message = self._places[names[-1]].learn(store, settings)
+            write_json(verdict, {"learned": names[-1], "passed": passed, "message": message})
         scores, panels = {}, {}
         for name in () if seed_only else names:
-            estimator = Estimator(store.path, name, **asdict(self._compute))
-            with open_source(self._places[name].test, self._options) as source:
-                evaluation = evaluate(estimator, source, panels=1)
-            scores[name], panels[name] = evaluation.scores, evaluation.panels[0]
+            scores[name], panels[name] = self._places[name].score(store)
         return {**json.loads(verdict.read_bytes()), "scores": scores, "panels": panels}
-
-    def _staged(self, name: str) -> list[SampleSource]:
-        if name not in self._samples:
-            with locked(self._folder / f".{name}.lock"):
-                paths = [self._places[name].train]
-                self._samples[name] = stage(Store(self._folder), name, paths, self._options)
-        return self._samples[name]
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -9,6 +9,8 @@ from lifelong_depth_ros.errors import DepthError
 
 STARTER = "indoor"
 PRETRAINED = "pretrained"
+# For the version that added each visit, how far each score is below the best that it had.
+Losses = dict[str, dict[str, float]]
 RESERVED_NAMES = ("auto", "none")
 
 
@@ -41,6 +43,8 @@ class Record:
     protection: float = 10.0
     scores: dict[str, float | None] = field(default_factory=dict)  # on held-out samples
     camera: tuple[float, ...] = ()  # fx, fy, cx, cy as shares of the image's width and height
+    losses: Losses = field(default_factory=dict)
+    one_line: bool = False  # whether the scores are for a LaserScan's line only
 
     @classmethod
     def parse(cls, content: dict[str, Any]) -> "Record":
@@ -61,6 +65,10 @@ class Record:
             protection=float(record.protection),
             scores={name: None if value is None else float(value) for name, value in scores},
             camera=tuple(map(float, record.camera)),
+            losses={
+                visit: {name: float(value) for name, value in dict(lost).items()}
+                for visit, lost in dict(record.losses).items()
+            },
         )
 
     @property

@@ -1,9 +1,5 @@
 """Samples on disk: one file each, named so that their order is the order of recording."""
 
-import contextlib
-import logging
-import os
-import shutil
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
@@ -11,15 +7,12 @@ import cv2
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
-from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.sensors.camera import Camera
-from lifelong_depth_ros.sensors.frames import Frame, Labelled, Sample, SampleSource
+from lifelong_depth_ros.sensors.frames import Frame, Labelled, Sample
 from lifelong_depth_ros.sensors.images import decode_picture, picture_to_rgb
 from lifelong_depth_ros.sensors.mounting import Mounting
 from lifelong_depth_ros.sensors.rectify import rectify_depth
 from lifelong_depth_ros.store import tensors
-from lifelong_depth_ros.store.files import write_atomically
-from lifelong_depth_ros.store.models import Store
 
 SUFFIX = ".sample"
 REMEDY = "Delete it; the other samples are not affected."
@@ -93,51 +86,3 @@ class SampleFile:
 
 def sample_files(folder: Path) -> list[SampleFile]:
     return [SampleFile(path) for path in sorted(folder.glob(f"*{SUFFIX}"))]
-
-
-def readable_samples(folder: Path) -> list[SampleFile]:
-    """Sets damaged files aside with a warning, so that one of them cannot block every run."""
-    readable = []
-    for file in sample_files(folder):
-        try:
-            file.thumbnail()
-            readable.append(file)
-        except DepthError:
-            logging.getLogger(__name__).warning("%s is damaged and is left out.", file.path)
-            file.path.replace(file.path.with_suffix(".damaged"))
-    return readable
-
-
-def keep_sample(item: SampleSource, path: Path) -> None:
-    """Links rather than moves, so that a run that dies here leaves its input whole."""
-    if not isinstance(item, SampleFile):
-        write_atomically(path, encode_sample(item.sample()))
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        os.link(item.path, path)
-    except OSError:  # another disk, or a file system without links
-        write_atomically(path, item.path.read_bytes())
-
-
-def used_bytes(store: Store) -> int:
-    total = 0
-    for path in store.path.glob(f"samples/**/*{SUFFIX}"):
-        with contextlib.suppress(FileNotFoundError):  # another process may be tidying up
-            total += path.stat().st_size
-    return total
-
-
-class SampleFolders:
-    """Where one environment's samples are at each stage."""
-
-    def __init__(self, store: Store, name: str) -> None:
-        root = store.samples_folder(name)
-        self.recorded = root / "recorded"  # by the learner node, not yet learned
-        self.replay = root / "replay"
-        self.held_out = root / "held_out"  # never trained on, so they can check any later model
-        self.refused = root / "refused"  # a refused run's, which must not spoil the next
-        self.work = root / "work"  # an unfinished run's
-
-    def clear_work(self) -> None:
-        shutil.rmtree(self.work, ignore_errors=True)

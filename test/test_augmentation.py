@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from recordings import CAMERA, view
 
-from lifelong_depth_ros.learning.epochs import draw
-from lifelong_depth_ros.learning.plan import Profile
-from lifelong_depth_ros.learning.variety import Variety
+from lifelong_depth_ros.learning.augmentation import Augmenter
+from lifelong_depth_ros.learning.dataset import Profile
+from lifelong_depth_ros.learning.trainer import draw
 from lifelong_depth_ros.sensors.frames import Frame, Labelled
 
 VIEWS, ROWS, COLUMNS = 4, 3, 8
@@ -26,7 +26,7 @@ def test_spliced_labels_stay_with_their_features_and_lens(seed):
         "log_depth": (number[:, None] + rays[:, 2, 0, :1]).repeat(1, 50),
         "reached": number.view(-1, 1, 1).repeat(1, 4 * ROWS, 4 * COLUMNS),
     }
-    found = Variety(splice_share=1).varied(batch, random)
+    found = Augmenter(splice_share=1).of_batch(batch, random)
     by_column = found["features"][:, :COLUMNS, 0]
     assert all(len(row.unique()) == 2 for row in by_column)
     assert torch.equal(found["reached"][:, 0, ::4], by_column)
@@ -39,8 +39,10 @@ def test_only_a_repetitive_recording_is_varied_and_a_level_camera_is_never_rolle
     random = np.random.default_rng(0)
     unrelated = random.normal(size=(30, 64))
     drive = unrelated[0] + 0.05 * unrelated
-    assert Variety.needed(unrelated, level=True) == Variety.needed(unrelated, False) == Variety()
-    level, free = Variety.needed(drive, level=True), Variety.needed(drive, level=False)
+    assert (
+        Augmenter.needed(unrelated, level=True) == Augmenter.needed(unrelated, False) == Augmenter()
+    )
+    level, free = Augmenter.needed(drive, level=True), Augmenter.needed(drive, level=False)
     assert level.splice_share and level.dropout and not (level.roll_degrees or level.tilt)
     assert free.roll_degrees and free.tilt and not (free.splice_share or free.dropout)
 
@@ -64,6 +66,6 @@ def test_the_mounting_is_told_from_the_labels(labels, level, one_line):
 
 
 def test_an_epoch_has_every_sample_once():
-    drawn = [index for step in range(7) for index in draw(0, step, 4, 14).values()]
+    drawn = [index for step in range(7) for index in draw(0, 4 * step, 4, 14).values()]
     assert sorted(drawn[:14]) == sorted(drawn[14:]) == list(range(14)) != drawn[:14]
     assert drawn[:14] != drawn[14:]

@@ -7,20 +7,19 @@ import torch
 from torch import Tensor
 
 from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.learning.feature_cache import Batch
 from lifelong_depth_ros.learning.views import Augmentation
 from lifelong_depth_ros.model.head import UPSCALE
 from lifelong_depth_ros.model.routing import unit_length
 
-# Key distances between neighbouring samples: of one drive, and of unrelated pictures.
+# Embedding distances between neighbouring samples: of one drive, and of unrelated pictures.
 REPETITIVE_SPACING, VARIED_SPACING = 0.05, 0.1
 MAX_DROPOUT, MAX_ROLL_DEGREES, MAX_TILT = 0.3, 60.0, 0.25
 ROLLED_SHARE = 0.65
 
-Batch = dict[str, Tensor]
-
 
 @dataclass(frozen=True)
-class Variety:
+class Augmenter:
     """Left alone, a head would recognise each place of a short drive and recall its depth.
 
     A level camera's rows tell the ground's distance, so features are hidden and scenes spliced
@@ -33,8 +32,8 @@ class Variety:
     tilt: float = 0.0  # standard deviation of the rays' shift in y/z
 
     @classmethod
-    def needed(cls, keys: Array, level: bool) -> "Variety":
-        units = unit_length(keys)
+    def needed(cls, embeddings: Array, level: bool) -> "Augmenter":
+        units = unit_length(embeddings)
         similarity = units @ units.T
         np.fill_diagonal(similarity, -1)
         spacing = 1 - float(np.median(similarity.max(1)))
@@ -43,7 +42,7 @@ class Variety:
             return cls(splice_share=need, dropout=need * MAX_DROPOUT)
         return cls(roll_degrees=need * MAX_ROLL_DEGREES, tilt=need * MAX_TILT)
 
-    def augmentation(self, round_: int, random: np.random.Generator) -> tuple[Augmentation, bool]:
+    def of_view(self, round_: int, random: np.random.Generator) -> tuple[Augmentation, bool]:
         """How to make a sample's view in that round, and whether to flip it."""
         if not round_:
             return Augmentation(), False
@@ -53,7 +52,7 @@ class Variety:
         roll_degrees = self.roll_degrees * (random.random() < ROLLED_SHARE)
         return Augmentation(zoom=1.6, colour=0.3, roll_degrees=roll_degrees), random.random() < 0.5
 
-    def varied(self, batch: Batch, random: np.random.Generator) -> Batch:
+    def of_batch(self, batch: Batch, random: np.random.Generator) -> Batch:
         """Adds `counted`, the weight of each of the points."""
         rays = batch["rays"]
         views, columns = len(rays), rays.shape[-1]

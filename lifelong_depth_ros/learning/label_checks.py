@@ -7,8 +7,10 @@ import cv2
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
-from lifelong_depth_ros.learning.plan import Plan
-from lifelong_depth_ros.learning.trials import Trial
+from lifelong_depth_ros.learning.dataset import Profile
+from lifelong_depth_ros.learning.method import Method
+from lifelong_depth_ros.learning.start import Nearest
+from lifelong_depth_ros.learning.validation import Prediction
 
 PLAUSIBLE_MEDIAN_M = (0.08, 150.0)
 MAX_SCALE_RATIO = 4.0
@@ -19,19 +21,20 @@ CLEAR_GAIN = 0.1
 MIN_FRAMES, MIN_ROW_SPAN = 6, 0.15
 
 
-def label_fault(plan: Plan) -> str:
+def label_fault(profile: Profile, nearest: Nearest | None, method: Method) -> str:
     """The likely cause if the labels are wrong; empty if nothing is apparent."""
-    return _unit_fault(plan) or alignment_fault(plan.nearest_trials)
+    trusted = method.trusts_scale and method.settings.start_from != "none"
+    ratio = nearest.scale if nearest and trusted else None
+    fault = _unit_fault(profile.median_m, ratio or 1.0)
+    return fault or alignment_fault(nearest.predictions if nearest else [])
 
 
-def _unit_fault(plan: Plan) -> str:
-    median_m, ratio = plan.profile.median_m, plan.nearest_scale or 1.0
+def _unit_fault(median_m: float, ratio: float) -> str:
     remedy = "Integer depth must be millimetres, and float depth and clouds metres."
     if not PLAUSIBLE_MEDIAN_M[0] < median_m < PLAUSIBLE_MEDIAN_M[1]:
         mistake = "millimetres taken for metres" if median_m > 1 else "metres taken for millimetres"
         return f"The labels' median is {median_m:.4g} m: probably {mistake}. {remedy}"
-    trusted = plan.has_light_head and plan.settings.start_from != "none"
-    if trusted and not 1 / MAX_SCALE_RATIO < ratio < MAX_SCALE_RATIO:
+    if not 1 / MAX_SCALE_RATIO < ratio < MAX_SCALE_RATIO:
         return (
             f"The labels are {ratio:.3g} times what a head that knows such scenes sees: probably "
             f"a wrong depth unit or focal length. {remedy} If they are right, set start_from to "
@@ -40,15 +43,17 @@ def _unit_fault(plan: Plan) -> str:
     return ""
 
 
-def alignment_fault(trials: Sequence[Trial]) -> str:
+def alignment_fault(predictions: Sequence[Prediction]) -> str:
     """Why the labels do not sit on the image, judged by a head that never trained on them.
 
     That head's metres may be wrong; only where it sees depth change matters.
     """
-    usable = [t for t in trials if np.ptp(t.rows) > MIN_ROW_SPAN * t.camera.height]
+    usable = [
+        p for p in predictions if np.ptp(p.labels.rows) > MIN_ROW_SPAN * p.labels.camera.height
+    ]
     if len(usable) < MIN_FRAMES:
         return ""
-    fits = np.array([_fit_by_turn(trial) for trial in usable])  # frame, roll, down, across
+    fits = np.array([_fit_by_turn(item) for item in usable])  # frame, roll, down, across
     centre = tuple(side // 2 for side in fits.shape[1:])
     mean = fits.mean(0)
     best = np.unravel_index(mean.argmax(), mean.shape)
@@ -74,13 +79,13 @@ def alignment_fault(trials: Sequence[Trial]) -> str:
     return ""
 
 
-def _fit_by_turn(trial: Trial) -> Array:
+def _fit_by_turn(prediction: Prediction) -> Array:
     """Correlation of local depth changes, for each small rotation of the labels."""
-    camera = trial.camera
+    given, camera = prediction.labels, prediction.labels.camera
     cells_per_pixel = 1 / (camera.fx * math.radians(0.75))
     size = tuple(max(8, round(side * cells_per_pixel)) for side in camera.size)
     grid = camera.resized(*size)
-    x, y = (trial.columns - camera.cx) / camera.fx, (trial.rows - camera.cy) / camera.fy
+    x, y = (given.columns - camera.cx) / camera.fx, (given.rows - camera.cy) / camera.fy
 
     def lookup(layer: Array, x: Array, y: Array) -> Array:
         columns = np.rint(x * grid.fx + grid.cx).astype(np.intp).clip(0, grid.width - 1)
@@ -91,13 +96,13 @@ def _fit_by_turn(trial: Trial) -> Array:
         return cv2.GaussianBlur(layer, (0, 0), 4)
 
     cell = lookup(np.arange(grid.width * grid.height).reshape(size[::-1]), x, y)
-    labels = np.log(trial.truth)
+    labels = np.log(given.truth)
     total, count = (
         np.bincount(cell, weights, grid.width * grid.height).reshape(size[::-1])
         for weights in (labels, np.ones_like(labels))
     )
     labels = labels - lookup(blurred(total) / (blurred(count) + 1e-9), x, y)
-    seen = cv2.resize(trial.maps.log_depth, grid.size, interpolation=cv2.INTER_AREA)
+    seen = cv2.resize(prediction.maps.log_depth, grid.size, interpolation=cv2.INTER_AREA)
     seen = np.tanh(8 * (seen - blurred(seen)))
     x, y, labels = x[:800], y[:800], np.tanh(8 * labels[:800])
     labels -= labels.mean()

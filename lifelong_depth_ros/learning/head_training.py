@@ -1,0 +1,213 @@
+"""The default method: only the environment's light head trains, on cached features."""
+
+import itertools
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from lifelong_depth_ros.arrays import Array, Tensors, evenly
+from lifelong_depth_ros.learning import losses
+from lifelong_depth_ros.learning.augmentation import Augmenter
+from lifelong_depth_ros.learning.dataset import Dataset, Samples
+from lifelong_depth_ros.learning.feature_cache import Batch, FeatureCache
+from lifelong_depth_ros.learning.method import Method, Trained
+from lifelong_depth_ros.learning.muon import Muon
+from lifelong_depth_ros.learning.start import Start
+from lifelong_depth_ros.learning.trainer import Budget, Objective, draw, half_precision, has_bf16
+from lifelong_depth_ros.learning.views import in_parallel, label_points, make_view
+from lifelong_depth_ros.model.head import UPSCALE
+from lifelong_depth_ros.model.networks import load_head, weights_of
+from lifelong_depth_ros.model.rays import log_focal, rays
+
+BATCH, POINTS = 16, 1024
+CACHE_BYTES, GPU_CACHE_SHARE = 600 << 20, 0.5
+ENCODED_PIXELS = 90e6  # of all views together, unless that leaves fewer than two for a sample
+REFILL = 64  # views at a time, once the cache is full
+BORROWED_SAMPLES = 100
+RATE, REVISIT_RATE, ENDING_RATE = 4e-3, 1.5e-3, 6e-4
+# Shares of the way from the teacher to the trained head that are tried.
+BLENDS = (1.0, 0.7, 0.4)
+
+
+class HeadTraining(Method):
+    def train(self, dataset: Dataset, start: Start, budget: Budget) -> Trained:
+        objective = HeadObjective(self, dataset, start)
+        objective.fill_cache(budget)
+        objective.steps = self.settings.steps or objective.usual_steps
+        completion = objective.train(budget)
+        head, learned = weights_of(objective.network), objective.learned()
+        heads = [head]
+        if start.teacher and (first := start.first_weights):
+            heads = [{k: v + share * (head[k] - v) for k, v in first.items()} for share in BLENDS]
+        completion = min(completion, objective.share_encoded)
+        return Trained(
+            start.encoder,
+            heads,
+            [dataset.train[index] for index in learned],
+            completion,
+            np.array(list(learned.values())),
+            learn_more=objective.learn_more if completion == 1 else None,
+        )
+
+
+@contextmanager
+def _cores_to_the_engine() -> Iterator[None]:
+    """After each small copy, torch's other threads would spin on them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+class HeadObjective(Objective):
+    """From a teacher, the paper's consistency and replay apply to the head."""
+
+    def __init__(self, method: Method, dataset: Dataset, start: Start) -> None:
+        settings, backbone, profile = method.settings, method.backbone, dataset.profile
+        self._seed, self._cell, self._device = settings.seed, backbone.cell, method.pool.device
+        self._size = backbone.input_size(profile.camera.size, start.pixels)
+        self._engine = method.pool.get(start.encoder, self._size)
+        self._teacher = start.first_weights if start.teacher else None
+        self._profile = profile
+
+        torch.manual_seed(settings.seed)
+        self.network = load_head(backbone, start.first_weights).to(self._device).train()
+        if self._teacher is None:
+            lens = log_focal(profile.camera.resized(*self._size))
+            self.network.start_at(profile.median_m, lens, profile.top_ray)
+        is_revisit = start.previous and start.teacher is start.previous
+        self.optimiser = Muon(self.network.parameters(), REVISIT_RATE if is_revisit else RATE)
+
+        replayed = dataset.replay
+        if start.teacher and not start.previous:
+            replayed = evenly(start.teacher.replay, min(BORROWED_SAMPLES, len(dataset.train) // 2))
+        self._samples, self._new = [*dataset.train, *replayed], range(len(dataset.train))
+        count = len(self._samples)
+        most = 2 if self._teacher else 4
+        self._rounds = min(max(round(ENCODED_PIXELS / start.pixels / count), 2), most)
+        # Every sample's plain view comes first, so a short budget only costs augmented ones.
+        order = np.random.default_rng(settings.seed).permutation(count).tolist()
+        self._views = list(itertools.product(range(self._rounds), order))
+        self._encoded = 0
+        self._embeddings: dict[int, Array] = {}
+        self._augmenter = Augmenter()
+        room = CACHE_BYTES
+        if self._device != "cpu":
+            room = min(room, int(GPU_CACHE_SHARE * (settings.gpu_memory_mb << 20)))
+        self._cache = FeatureCache(self._rounds * (count + len(dataset.ending)), room, self._device)
+
+    @property
+    def usual_steps(self) -> int:
+        is_quick, count = self._teacher and not self._augmenter.dropout, len(self._samples)
+        return 40 + count // 2 if is_quick else 120 + count * 5 // 8
+
+    @property
+    def share_encoded(self) -> float:
+        return self._encoded / len(self._views)
+
+    def learned(self) -> dict[int, Array]:
+        """The embeddings of the new samples that have been seen, in the order of recording."""
+        return {index: self._embeddings[index] for index in self._new if index in self._embeddings}
+
+    def fill_cache(self, budget: Budget) -> None:
+        halfway = (time.monotonic() + budget.deadline) / 2
+
+        def encode_until(count: int, in_time: bool) -> None:
+            while self._encoded < (last := min(count, self._cache.capacity)):
+                if in_time and time.monotonic() > halfway:
+                    return
+                self._encode_next(min(REFILL, last - self._encoded))
+                budget.report(
+                    "encoding", self._encoded / min(len(self._views), self._cache.capacity)
+                )
+
+        encode_until(len(self._samples), in_time=False)
+        self._augmenter = Augmenter.needed(
+            np.array([*self._embeddings.values()]), self._profile.level
+        )
+        self.network.dropout = self._augmenter.dropout
+        encode_until(len(self._views), in_time=True)
+        self._filled = self._encoded
+
+    def _encode_next(self, count: int) -> None:
+        views = self._views[self._encoded : self._encoded + count]
+        self._encode(views)
+        self._encoded += len(views)
+
+    @_cores_to_the_engine()
+    def _encode(self, views: Sequence[tuple[int, int]]) -> None:
+        for (round_, index), (image, row) in zip(
+            views, in_parallel(self._view, views), strict=True
+        ):
+            embedding = self._engine.encode(image)
+            if not round_:
+                self._embeddings[index] = embedding
+            if row and self._teacher:
+                maps = self._engine.decode(self._teacher, row["rays"].numpy(), with_sigma=True)
+                # Its depth is without the lens, so that views can be spliced.
+                layers = maps.log_depth - float(row["rays"][2, 0, 0]), maps.log_sigma, maps.support
+                row["teacher"] = torch.tensor(np.array(layers), dtype=torch.float16)
+            if row:
+                self._cache.add(index, torch.as_tensor(self._engine.features())[0], row)
+
+    def _view(self, which: tuple[int, int]) -> tuple[Array, Batch]:
+        """The image, and its row of the cache unless the crop has no labels."""
+        random = np.random.default_rng([self._seed, *which])
+        augmentation, flip = self._augmenter.of_view(which[0], random)
+        view = make_view(self._samples[which[1]].sample(), self._size, random, augmentation, flip)
+        if not view.depth.any():
+            return view.image, {}
+        rows, columns = (
+            np.resize(axis, POINTS) for axis in label_points(view.depth, POINTS, random)
+        )
+        grid = rays(view.camera, self._cell)
+        places = (np.stack([columns, rows], -1) + 0.5) / self._size * 2 - 1
+        shape = [UPSCALE * side for side in grid.shape[1:]]
+        return view.image, {
+            "rays": torch.tensor(grid),
+            "points": torch.tensor(places[None], dtype=torch.float32),
+            "log_depth": torch.from_numpy(np.log(view.depth[rows, columns])),
+            "reached": losses.reached(torch.from_numpy(view.depth[None]), shape)[0].half(),
+            "upright": torch.tensor([[not augmentation.roll_degrees]]),
+        }
+
+    def _epoch(self) -> Array:
+        """The cache's slots. New views are repeated until they make up about a third."""
+        is_new = np.isin(self._cache.owners, self._new)
+        repeats = max(1, round((~is_new).sum() / (2 * max(1, is_new.sum()))))
+        return np.repeat(np.arange(len(is_new)), np.where(is_new, repeats, 1))
+
+    def batches(self, first_step: int) -> Iterator[Batch]:
+        """Views that did not fit into the cache pass through it in the first three quarters."""
+        epoch, dtype = self._epoch(), torch.bfloat16 if has_bf16(self._device) else torch.float32
+        waiting = (len(self._views) - self._filled) * (self._filled >= self._cache.capacity)
+        for step in range(first_step, self.steps):
+            due = self._filled + math.ceil(waiting * min(1, (step + 1) / (0.75 * self.steps)))
+            if due > self._encoded:
+                self._encode_next(max(REFILL, due - self._encoded))
+                epoch = self._epoch()
+            slots = epoch[list(draw(self._seed, step * BATCH, BATCH, len(epoch)).values())]
+            random = np.random.default_rng([self._seed, step])
+            yield self._augmenter.of_batch(self._cache.batch(slots, dtype), random)
+
+    def losses(self, batch: Batch) -> Iterator[Tensor]:
+        with half_precision(self._device):
+            maps = self.network(batch["features"], batch["rays"])
+        yield losses.head_loss(maps, batch)
+
+    def learn_more(self, head: Tensors, samples: Samples) -> tuple[Tensors, Array]:
+        self.network.load_state_dict({name: torch.tensor(value) for name, value in head.items()})
+        self.optimiser = Muon(self.network.parameters(), ENDING_RATE)
+        self._new = range(len(self._samples), len(self._samples) + len(samples))
+        self._samples += samples
+        self._encode(list(itertools.product(range(self._rounds), self._new)))
+        self.steps = max(1, min(self.steps // 6, self._rounds * len(samples) // 2))
+        self.train(Budget())
+        return weights_of(self.network), np.array(list(self.learned().values()))

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,7 +95,7 @@ class Recent:
             kept.remove(kept.most_alike(among=len(kept) * 3 // 4)[0])
         return view
 
-    def drop(self, views: Collection[View]) -> None:
+    def drop(self, views: Iterable[View]) -> None:
         """The last one's thumbnail stays a while, so that a parked robot does not take it again."""
         gone, entries = set(views), self.selection.entries
         for entry in entries[-2::-1]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
+from weakref import WeakSet
 
 from lifelong_depth_ros.errors import DepthError, explain
 from lifelong_depth_ros.jobs.job_handle import JobHandle
@@ -51,7 +52,7 @@ class Request:
     values: dict[str, Any]
     version_before: int
     recorder: Recorder
-    views: list[View]  # stay in memory too until there is a verdict on them
+    views: WeakSet[View]  # `Recent` keeps them too, until there is a verdict on them
     unwritten: deque[View]
     remark: str  # on views that were left out
     has_driven: bool = False  # before the request came, so parking ends the wait for more
@@ -150,7 +151,7 @@ class Requests:
             ):
                 self._added_s = now
                 if request and waiting:
-                    request.views.append(view)
+                    request.views.add(view)
                     request.unwritten.append(view)
         except (DepthError, OSError) as error:
             self._fault, self._fault_s = explain(error), now
@@ -195,7 +196,7 @@ class Requests:
         elif others := len(self.recent.views) - len(views):
             remark = f"{others} recent views show another place, and are left out."
         version = self._store.manifest().version
-        request = Request(name, values, version, recorder, views, deque(new), remark)
+        request = Request(name, values, version, recorder, WeakSet(views), deque(new), remark)
         request.has_driven = request.samples >= MIN_SAMPLES
         return request
 

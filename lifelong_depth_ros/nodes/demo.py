@@ -76,7 +76,9 @@ def _learn(client: Client, place: str) -> None:
     with tqdm(desc="learning", total=100, unit="%", disable=None, leave=False) as bar:
 
         def ended() -> bool:
-            bar.update(max(0, round(100 * client.status.progress) - bar.n) if client.status else 0)
+            if client.status:
+                bar.set_postfix_str(client.status.note, refresh=False)
+                bar.update(max(0, round(100 * client.status.progress) - bar.n))
             return client.result(job) is not None
 
         client.wait(ended, "learning to end", timeout_s=900)

@@ -56,8 +56,10 @@ class Recorder:
 
     def _displaced(self, size: int) -> list[Entry[SampleFile]]:
         """Those that must give way to one more. A recording never pays for others' excess."""
-        budget_mb, ranked = self._settings.disk_budget_mb, self.selection.most_alike()
         count = int(len(self) >= self._settings.max_samples)
+        if not count and size <= self._free_bytes:
+            return []
+        budget_mb, ranked = self._settings.disk_budget_mb, self.selection.most_alike()
 
         def missing() -> int:
             return size - self._free_bytes - sum(entry.size for entry in ranked[:count])

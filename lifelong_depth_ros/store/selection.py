@@ -81,4 +81,4 @@ def _nearest(pixels: bytes, entries: list[Entry[Item]]) -> tuple[float, Entry[It
     joined = b"".join([pixels, *(entry.thumbnail for entry in entries)])
     rows = np.frombuffer(joined, np.uint8).reshape(-1, len(pixels))
     total, index = cv2.batchDistance(rows[:1], rows[1:], cv2.CV_32S, normType=cv2.NORM_L1, K=1)
-    return total.item() / len(pixels), entries[index.item()]
+    return total.item() / len(pixels), entries[int(index.item())]

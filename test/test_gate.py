@@ -13,6 +13,7 @@ from lifelong_depth_ros.evaluation.live import LiveAccuracy
 from lifelong_depth_ros.inference import gate, outputs
 from lifelong_depth_ros.inference.estimator import Estimator
 from lifelong_depth_ros.inference.gate import Verdict, subject
+from lifelong_depth_ros.inference.probe import Probe
 from lifelong_depth_ros.model.routing import Router
 from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.sensors.camera import Camera, Lens
@@ -120,6 +121,22 @@ def test_a_broken_picture_is_withheld_with_its_cause(starter, environment, image
     starter.environment = environment
     estimate = starter.estimate(pixels(image), CAMERA)
     assert cause in estimate.warning and np.isnan(estimate.depth).all() and not has_cloud(estimate)
+
+
+def test_a_brief_roll_passes_but_a_lasting_or_sure_turn_does_not():
+    def withheld(*chances):
+        # A probe that reads the chance of a turn from the one channel of the features.
+        weights = np.zeros((7, 3), "f4")
+        weights[1, 0], weights[2:, 2] = 1, -50
+        found, probe, faults = gate.Gate(), Probe(weights, weights, weights), []
+        for chance in chances:
+            found.find_cover(probe, np.full((2, 2, 1), np.log(chance / (1 - chance)), "f4"))
+            faults.append(bool(found.check_view(None, None)))
+        return faults
+
+    assert withheld(0.8, 0.5, 0.1) == [True, True, False]
+    assert withheld(0.1, 0.99, 0.5) == [False, True, True]
+    assert withheld(0.1, *[0.8] * 10) == [False] * 9 + [True] * 2
 
 
 def test_a_head_that_learned_upside_down_is_not_told_that_its_camera_is(starter, tmp_path):

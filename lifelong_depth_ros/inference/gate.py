@@ -27,9 +27,12 @@ CAUSES = {
     "noisy": "The image is mostly noise. Check the camera's cable and gain.",
     "torn": "The image is torn. Check the camera's cable and bandwidth.",
 }
+TURNED = KINDS.index("turned")
 FAULTY = np.array([kind in CAUSES for kind in KINDS])
 # A fault must be likely to close the gate, and unlikely to open it again.
 CLOSE_ABOVE, OPEN_BELOW = 0.7, 0.3
+# A camera that was upright a moment ago has more likely rolled in a hand than been turned.
+SURELY_TURNED, ROLL_FRAMES = 0.97, 8
 SURE_COVER_LOGIT, COVER_LOGIT = 2.0, -1.0
 MIN_COVER, MAX_COVER = 0.03, 0.8  # shares of the image
 VERDICT_LASTS_S, MAX_CALIBRATION_CHANGE = 3.0, 0.02
@@ -85,7 +88,8 @@ class Gate:
         self._frame_id = ""
         self._probe: Probe | None = None
         self._chances = np.zeros(len(KINDS))
-        self._was_faulty = self._was_covered = False
+        self._was_faulty = self._was_covered = self._has_passed = False
+        self._roll_frames_left = 0
         self._verdict = Verdict(), -math.inf
 
     def hear(self, verdict: Verdict) -> None:
@@ -126,9 +130,16 @@ class Gate:
         chances = self._chances * FAULTY / (self._chances[:-1].sum() + 1e-9 if cover is None else 1)
         if learned is not None:
             chances *= self._probe.of_embedding(learned) < OPEN_BELOW
+        doubted = chances[TURNED] > OPEN_BELOW
+        if doubted and self._roll_frames_left and chances[TURNED] < SURELY_TURNED:
+            chances[TURNED] = 0
+            self._roll_frames_left -= 1
         self._was_faulty = bool(chances.sum() > (OPEN_BELOW if self._was_faulty else CLOSE_ABOVE))
         if self._was_faulty:
+            self._roll_frames_left = 0
             return CAUSES[KINDS[int(chances.argmax())]]
+        if not doubted or not self._has_passed:
+            self._roll_frames_left, self._has_passed = ROLL_FRAMES, True
         return COVERED if cover is not None and cover.mean() > MAX_COVER else ""
 
     def check_depth(

@@ -81,8 +81,9 @@ def test_texture_and_patches_leave_no_mark_on_the_ground():
     truth = np.tile(400 / (np.arange(240, dtype=np.float32)[:, None] + 15), 320)
     patches = np.kron(random.normal(0, 0.015, (14, 19)), np.ones((4, 4))).astype(np.float32)
     error = np.log(sharpened(blurred(truth, sigma=0.1) + patches, image) / truth)[8:]
-    assert np.abs(error).max() < 0.08
-    assert np.abs(np.diff(error)).max() < np.abs(np.diff(patches)).max() / 4
+    assert np.percentile(np.abs(error), 99) < 0.04
+    assert error.std(1).mean() < 0.6 * patches.std()
+    assert np.mean(np.abs(np.diff(error)) > 0.02) < 0.002  # a tile's side is one pixel in 32
 
 
 def test_a_simulated_aisle_gains_edges_and_accuracy():

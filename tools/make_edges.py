@@ -56,7 +56,10 @@ class Upsampler(nn.Module):
             values = values + functional.pad(flow, before) - functional.pad(flow, after)
         return values
 
-    def forward(self, log_depth: Tensor, images: Array) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, maps: Array, images: Array) -> tuple[Tensor, Tensor, Tensor]:
+        # Looser limits than at run time, or the network learns to lean on them.
+        limited = np.array([edges.smoothed(one, 9, 0.02) for one in maps])
+        log_depth, low, high = torch.from_numpy(limited).split(1, 1)
         found = [edges.guides(image, GRID) for image in images]
         guides = {key: np.stack([one[key] for one in found]) for key in found[0]}
         cells = np.stack(list(map(edges.features, log_depth[:, 0].numpy(), guides[1])))
@@ -64,15 +67,13 @@ class Upsampler(nn.Module):
         for convolution, mix in zip(self.convolutions, self.mixes, strict=True):
             state = state + mix(convolution(state).relu())
         shift, nearer, farther, votes = functional.pixel_shuffle(self.last(state), 2).split(1, 1)
-        limits = np.array([edges.limits(one[0]) for one in log_depth.numpy()])
-        low, high = torch.from_numpy(limits).split(1, 1)
         near, far = (
-            _doubled(_blurred((log_depth + offset / edges.DEPTH_GAIN).clamp(low, high)), 4)
+            _enlarged(_blurred((log_depth + offset / edges.DEPTH_GAIN).clamp(low, high)), 4)
             for offset in (shift - nearer.relu(), shift + farther.relu())
         )
         votes = votes.tanh()
         for fineness, steps in edges.VOTE_STEPS.items():
-            votes = _doubled(votes.contiguous())
+            votes = _enlarged(votes.contiguous())
             for step, table in zip(steps, self.tables(fineness), strict=True):
                 votes = self.spread(votes, guides[fineness], step, table)
         return near, far, 12 * votes
@@ -96,7 +97,7 @@ def _contrast(images: Array, step: int, axis: int) -> Tensor:
     return torch.from_numpy(found[:, None]).long()
 
 
-def _doubled(maps: Tensor, times: int = 2) -> Tensor:
+def _enlarged(maps: Tensor, times: int = 2) -> Tensor:
     return functional.interpolate(maps, scale_factor=times, mode="bilinear")
 
 
@@ -144,7 +145,7 @@ def train(examples: list[tuple[Array, Array, Array]], steps: int) -> Upsampler:
         images, seen, truth = map(np.stack, zip(*chosen, strict=True))
         if random.random() < 0.5:
             images, seen, truth = images[:, :, ::-1], seen[..., ::-1], truth[..., ::-1]
-        layers = model(torch.tensor(seen[:, None].copy()), images.copy())
+        layers = model(seen.copy(), images.copy())
         model.zero_grad()
         _loss(*layers, torch.tensor(truth.copy()), min(0.6, 2 * step / steps)).backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -159,7 +160,7 @@ def train(examples: list[tuple[Array, Array, Array]], steps: int) -> Upsampler:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scenes", type=int, default=2500)
-    parser.add_argument("--steps", type=int, default=10_000)
+    parser.add_argument("--steps", type=int, default=4000)
     options, random = parser.parse_args(), np.random.default_rng(0)
     faults = np.random.default_rng(1)
     examples = [example(faults, *scene(random)) for _ in trange(options.scenes, disable=None)]

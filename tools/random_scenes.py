@@ -134,7 +134,7 @@ def as_a_head_sees(random: Random, log_depth: Array, empty: Array) -> tuple[Arra
     # Heads know the ground well, however steeply it recedes; what they blur is what stands on it.
     known = cv2.GaussianBlur(empty, (0, 0), 1.5, borderType=cv2.BORDER_REPLICATE)
     things = log_depth - empty
-    blur = _between(random, 1.7, 7)
+    blur = _between(random, 1.7, 7.5)
     moved = _warped(random, blur * random.uniform(0.3, 0.7), 24)
     seen = cv2.remap(things, *moved, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     fine, coarse = (cv2.GaussianBlur(seen, (0, 0), blur * times) for times in (0.8, 2.2))
@@ -143,7 +143,8 @@ def as_a_head_sees(random: Random, log_depth: Array, empty: Array) -> tuple[Arra
     clutter = cv2.blur(np.abs(coarse - things), (31, 31)).clip(0, 0.1)
     blobs = _noise(random, _between(random, 14, 30)) * np.exp(0.5 * _noise(random, 30))
     seen += blobs * (_between(random, 0.004, 0.04) + random.uniform(0, 0.6) * clutter)
+    seen += random.uniform(0, 0.25) * clutter * _noise(random, _between(random, 4, 10))
     patch, rough = random.uniform(10, 19), _between(random, 0.003, 0.025)
     seen += rough * _noise(random, patch, cv2.INTER_NEAREST)
     slow = random.uniform(0, 0.06) * _noise(random, 50)
-    return known + seen + 0.3 * rough * _noise(random, 4) + slow, log_depth + slow
+    return known + seen + 0.5 * rough * _noise(random, 4) + slow, log_depth + slow

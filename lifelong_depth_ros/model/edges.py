@@ -22,10 +22,10 @@ BRIGHTNESS = 110  # images are brought to this mean, so that edges count at dusk
 DEPTH_GAIN = 8  # brings changes of log depth to about one
 DILATIONS = (1, 2, 4, 1)
 FEATURES = 7
+NEAR_BIAS = 0.3  # in doubt a pixel is the obstacle's; training leaves this out
 DEPTH_FLOW = 0.2 / (1 + (np.arange(256, dtype=np.float32) / 7) ** 1.5)
 # How far each pass spreads the votes, in halves and then in quarters of a cell.
-VOTE_STEPS = {2: (3, 2, 1), 4: (2, 1)}
-CLOSE_BY, MARGIN = np.ones((9, 9), np.uint8), 0.02  # cells, and log depth
+VOTE_STEPS = {2: (1, 2, 1), 4: (2, 1)}
 
 
 def sharp_depth(
@@ -38,9 +38,10 @@ def sharp_depth(
     scale = (CELLS / (size[0] * size[1])) ** 0.5
     columns, rows = (2 * max(4, round(side * scale / 2)) for side in size)
     log_depth, colours = resize(log_depth, (columns, rows)), guides(image, (columns, rows))
+    log_depth, low, high = smoothed(log_depth)
     shift, nearer, farther, votes = _network(features(log_depth, colours[1]))
 
-    votes = np.tanh(votes)
+    votes = np.tanh(votes + NEAR_BIAS)
     for fineness, steps in VOTE_STEPS.items():
         votes = cv2.resize(votes, (fineness * columns, fineness * rows))
         for step, shares in zip(steps, _weights()[f"flow{fineness}"], strict=True):
@@ -49,20 +50,21 @@ def sharp_depth(
     is_near = cv2.resize(cv2.addWeighted(votes, 200, votes, 0, 127.5, dtype=cv2.CV_8U), size)
     cv2.threshold(is_near, 127, 1, cv2.THRESH_BINARY, is_near)
 
-    (low, high), unknown = limits(log_depth), resize(support, (columns, rows)) < 0
+    unknown = resize(support, (columns, rows)) < 0
 
     def layer(offset: Array) -> Array:
-        moved = (log_depth + offset / DEPTH_GAIN).clip(low, high)
-        moved = cv2.GaussianBlur(moved, (3, 3), 0, borderType=cv2.BORDER_REPLICATE)
+        moved = _blurred((log_depth + offset / DEPTH_GAIN).clip(low, high))
         return np.where(unknown, np.float32(np.nan), np.exp(moved))
 
     depth = cv2.resize(layer(shift + farther.clip(0)), size, out)
     return cv2.copyTo(cv2.resize(layer(shift - nearer.clip(0)), size), is_near, depth)
 
 
-def limits(log_depth: Array) -> tuple[Array, Array]:
-    """No depth is invented: it stays within what the head gives close by."""
-    return cv2.erode(log_depth, CLOSE_BY) - MARGIN, cv2.dilate(log_depth, CLOSE_BY) + MARGIN
+def smoothed(log_depth: Array, side: int = 5, margin: float = 0.01) -> tuple[Array, Array, Array]:
+    """The map without its finest noise, and limits that keep depth to what it holds close by."""
+    square = np.ones((side, side), np.uint8)
+    low, high = cv2.erode(log_depth, square), cv2.dilate(log_depth, square)
+    return _blurred(log_depth), low - margin, high + margin
 
 
 def guides(image: Array, grid: tuple[int, int]) -> dict[int, Array]:
@@ -101,8 +103,12 @@ def _weights() -> Tensors:
     return load_file(WEIGHTS)
 
 
+def _blurred(values: Array) -> Array:
+    return cv2.GaussianBlur(values, (3, 3), 0, borderType=cv2.BORDER_REPLICATE)
+
+
 def _mean(values: Array) -> Array:
-    return cv2.blur(values, CLOSE_BY.shape)
+    return cv2.blur(values, (9, 9))
 
 
 def _pairs(values: Array, step: int, axis: int) -> tuple[Array, Array]:

@@ -119,7 +119,7 @@ def _spread(values: Array, image: Array, step: int, shares: Array) -> None:
     """Anisotropic diffusion, in place. `shares` is how much flows at each contrast."""
     for axis in (0, 1):
         first, second = _pairs(values, step, axis)
-        flow = cv2.LUT(contrast(image, step, axis), shares)
+        flow: Array = cv2.LUT(contrast(image, step, axis), shares)
         flow *= cv2.subtract(second, first)
         cv2.add(first, flow, first)
         cv2.subtract(second, flow, second)

@@ -147,8 +147,9 @@ class Judge:
         """Compares with the head in use. A teacher that cannot be beaten takes the place."""
         now, then = candidate.models[self.name].validation.new, self._before[rival].new
         change = "δ1 {:.3f} against {:.3f}".format(*(v.scores["delta1"] or 0 for v in (now, then)))
-        if None not in (missed := [item.scores["missed"] for item in (now, then)]):
-            change += " and {:.0%} of obstacles missed against {:.0%}".format(*missed)
+        missed, before = now.scores["missed"], then.scores["missed"]
+        if missed is not None and before is not None:
+            change += f" and {missed:.0%} of obstacles missed against {before:.0%}"
         if acceptance.no_worse(now.scores, then.scores):
             remark = f"On new held-out samples, {change} for the {rival.name!r} head before."
             candidate.remarks.append(remark)

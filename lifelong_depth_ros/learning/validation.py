@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -98,7 +99,7 @@ class Validation:
         numbers = sorted({item.labels.visit for item in self.predictions})
         return {number: self.where(number.__eq__) for number in numbers}
 
-    def changed(self, **parts: Array) -> "Validation":
+    def changed(self, **parts: Any) -> "Validation":
         """With another calibration or other learned views, neither of which changes depth."""
         environment = replace(self.model.environment, **parts)
         return replace(self, model=replace(self.model, environment=environment))

@@ -100,7 +100,8 @@ def run(data: Path, work: Path, device: str) -> None:
     starter = Environment.read(empty, empty.require(STARTER))
     random = np.random.default_rng(0)
     others = {
-        f"e{n}": replace(starter, keys=random.permuted(starter.keys, axis=1)) for n in range(49)
+        f"e{n}": replace(starter, embeddings=random.permuted(starter.embeddings, axis=1))
+        for n in range(49)
     }
     paper_head = Environment(
         weights_of(load_head(RESNET34)), np.ones((1, 512)), np.ones(512), UNCALIBRATED

@@ -27,7 +27,7 @@ from lifelong_depth_ros.store.models import Store
 
 def paper_recipe_s(data: Path, work: Path, device: str) -> float:
     """Some steps of the paper's recipe in bf16, scaled to its 20 epochs of every frame."""
-    store, settings = Store(work / "recipe"), LearnSettings(backbone="resnet34", preset="paper")
+    store, settings = Store(work / "recipe"), LearnSettings(preset="paper")
     samples = stage(store, "homes", [data / "homes_train"], {})
     task = Task(weights_of(load_head(RESNET34)), samples, RESNET34.pixels_for("default"))
     strategy = Finetune(Setup(settings, OnResnet(), EncoderSource(RESNET34.name), task, []), device)

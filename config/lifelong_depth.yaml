@@ -13,6 +13,9 @@
     # Lowest precision allowed. auto takes the fastest that agrees with plain torch. (auto, half,
     # full)
     precision: "auto"
+    # A new store's encoder: dinov2-small, dinov2-base, dinov2-large or resnet34. auto: the store's
+    # own; for a new one dinov2-base on a GPU, else dinov2-small.
+    backbone: "auto"
     # ROS calibration YAML, used instead of CameraInfo.
     calibration: ""
     # Focal length in pixels for an ideal lens, used instead of CameraInfo.
@@ -55,8 +58,6 @@
     disk_budget_mb: 4000
     # What trains, and what protects the rest. (freeze, lifelong, finetune, ewc, joint, single)
     strategy: "freeze"
-    # The encoder of a new store, such as resnet34. auto: the store's own, else dinov2-small.
-    backbone: "auto"
     # A new environment's starting head: a name, none, or auto for the nearest.
     start_from: "auto"
     # The resolution at which the environment is learned and run. auto: as before, or default.
@@ -68,7 +69,7 @@
     steps: 0
     # paper: the paper's exact recipe, however long it takes. (default, paper)
     preset: "default"
-    # The paper's lambda for this environment. 0: 10 indoors, 100 outdoors, by depth range.
+    # The paper's lambda for this environment. 0: 1, or with its preset 10 or 100.
     protection: 0.0
     # Ablation: the part of the paper's loss to switch off. (nothing, uncertainty, consistency,
     # replay)
@@ -81,7 +82,7 @@
     gpu_memory_mb: 1400
     # Seed of learning's random choices.
     seed: 0
-    # A request to learn first records until it has this many.
+    # A request to learn waits for this many, unless the robot has driven and parked.
     min_samples: 100
     # The longest that a request to learn spends recording.
     record_timeout_s: 60.0

@@ -66,6 +66,11 @@ class ComputeSettings(Settings):
         "Lowest precision allowed. auto takes the fastest that agrees with plain torch.",
         (AUTO, "half", "full"),
     )
+    backbone: str = setting(
+        AUTO,
+        "A new store's encoder: dinov2-small, dinov2-base, dinov2-large or resnet34. auto: the "
+        "store's own; for a new one dinov2-base on a GPU, else dinov2-small.",
+    )
 
 
 @dataclass(frozen=True)
@@ -154,10 +159,6 @@ class RecordSettings(Settings):
 @dataclass(frozen=True)
 class LearnSettings(Settings):
     strategy: str = setting("freeze", "What trains, and what protects the rest.", STRATEGIES)
-    backbone: str = setting(
-        AUTO,
-        "The encoder of a new store, such as resnet34. auto: the store's own, else dinov2-small.",
-    )
     start_from: str = setting(
         AUTO, "A new environment's starting head: a name, none, or auto for the nearest."
     )
@@ -192,7 +193,9 @@ class LearnSettings(Settings):
 @dataclass(frozen=True)
 class LearnerNodeSettings(Settings):
     min_samples: int = setting(
-        100, "A request to learn first records until it has this many.", limits=(20, 200_000)
+        100,
+        "A request to learn waits for this many, unless the robot has driven and parked.",
+        limits=(20, 200_000),
     )
     record_timeout_s: float = setting(
         60.0, "The longest that a request to learn spends recording.", limits=(1, 86_400)

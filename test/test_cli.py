@@ -75,6 +75,19 @@ def test_export_and_import_move_an_environment(cli, learned_once):
     assert np.array_equal(here.uncertainty, there.uncertainty, equal_nan=True)
 
 
+def test_an_environment_of_another_encoder_is_imported_and_used(cli, learned, tiny_once):
+    cli("forget", "avenue", "--store", learned)
+    cli("export", "avenue", "--store", tiny_once)
+    cli("import", "avenue.environment", "--store", learned)
+    mixed, image = Estimator(learned), view("avenue")[0]
+    expected = Estimator(tiny_once).estimate(image, CAMERA).depth
+    assert np.array_equal(mixed.estimate(image, CAMERA).depth, expected, equal_nan=True)
+    assert "dinov2-tiny" in cli("list", "--store", learned)
+    assert "uses the dinov2-small" in cli(
+        "prepare", "--backbone", "resnet34", "--store", learned, code=1
+    )
+
+
 def test_onnx_gives_the_estimators_depth(cli, learned_once):
     cli(
         "export",
@@ -143,10 +156,12 @@ def test_bad_input_gets_one_message(cli, arguments, words):
     assert words in text and text.count("\n") == 1
 
 
-def test_light_commands_and_the_estimator_import_neither_torch_nor_ros():
+def test_depth_on_a_cpu_needs_neither_torch_nor_ros(drives):
+    arguments = ["evaluate", str(drives / "warehouse_test"), "--environment", "indoor"]
     code = (
-        "import sys; from lifelong_depth_ros.cli.main import main; main(['list']);"
-        "import lifelong_depth_ros.cli.predicting; assert not {'torch', 'rclpy'} & set(sys.modules)"
+        "import sys; from lifelong_depth_ros.cli.main import main;"
+        f"assert main(['list']) == main({[*arguments, '--device', 'cpu']}) == 0;"
+        "assert 'openvino' in sys.modules and not {'torch', 'rclpy'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -26,11 +26,10 @@ def engine_of(source, size=SIZE, precision="auto"):
 
 
 def test_our_dinov2_is_the_one_in_transformers():
-    from transformers import Dinov2Config, Dinov2Model
+    from transformers import Dinov2Model
 
-    config = Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
-    theirs, ours = Dinov2Model(config).eval(), load_encoder(SMALL)
-    theirs.load_state_dict(load_file(SMALL.file))
+    theirs = Dinov2Model.from_pretrained(SMALL.backbone.repository, revision=SMALL.backbone.revision)
+    ours = load_encoder(SMALL)
     image = torch.tensor(resize(view()[0], SIZE)[None])
     mean, deviation = torch.tensor([0.485, 0.456, 0.406]), torch.tensor([0.229, 0.224, 0.225])
     with torch.no_grad():

@@ -144,7 +144,7 @@ def test_a_head_that_learned_upside_down_is_not_told_that_its_camera_is(starter,
     engine, record = pool.get(EncoderSource("dinov2-small"), (266, 196)), store.require("indoor")
     views = [cv2.resize(cv2.flip(view(step=step)[0], -1), (266, 196)) for step in range(0, 48, 4)]
     keys = np.stack([engine.encode(image) for image in views])
-    content = replace(Environment.read(store, record), keys=keys).encode()
+    content = replace(Environment.read(store, record), embeddings=keys).encode()
     hanging = replace(record, head=tensors.digest(content), origin="import")
     store.commit("dinov2-small", {"hanging": hanging}, [content])
     image = pixels(view(step=21)[0][::-1, ::-1])

@@ -184,12 +184,12 @@ def full_disk(monkeypatch):
         (full_disk, "No space left"),
         (
             lambda patch: patch.setattr(
-                losses, "support", lambda logit, *_: logit.sum() * torch.nan
+                losses, "validity", lambda logit, *_: logit.sum() * torch.nan
             ),
             "diverged",
         ),
         (
-            lambda patch: patch.setattr(losses, "support", lambda *_: torch.empty(1 << 55)),
+            lambda patch: patch.setattr(losses, "validity", lambda *_: torch.empty(1 << 55)),
             "Out of memory",
         ),
     ],

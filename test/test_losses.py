@@ -63,7 +63,7 @@ def test_the_light_heads_losses():
     assert losses.shape_consistency(
         2 * teacher, teacher, torch.ones(1, 1, 2)
     ).item() == pytest.approx(0.5)
-    assert losses.support(tensor([0.0]), tensor([1.0])).item() == pytest.approx(0.05 * math.log(2))
+    assert losses.validity(tensor([0.0]), tensor([1.0])).item() == pytest.approx(0.05 * math.log(2))
 
 
 def test_orthogonalising_evens_out_singular_values():

@@ -221,7 +221,7 @@ def test_lifelong_renews_what_depends_on_the_encoder_across_two_processes(tiny, 
         != PRETRAINED
     )
     old, new = (Environment.read(store, records["avenue"]) for records in (before, after))
-    assert not np.array_equal(old.keys, new.keys) and not np.array_equal(
+    assert not np.array_equal(old.embeddings, new.embeddings) and not np.array_equal(
         old.calibration, new.calibration
     )
     assert Estimator(tiny).estimate(view("avenue")[0], CAMERA).environment == "avenue"

@@ -127,8 +127,8 @@ def test_packs_move_between_stores_and_faulty_ones_are_refused(tmp_path):
 
     paper = Store(tmp_path / "paper")
     commit(paper, "a", 1, backbone="resnet34")
-    with pytest.raises(DepthError, match="uses the resnet34 encoder"):
-        import_pack(paper, pack)
+    assert paper.require(import_pack(paper, pack)).backbone == "dinov2-small"
+    assert paper.manifest().backbone == paper.require("a").backbone == "resnet34"
     whole = pack.read_bytes()
     for damaged in (whole[:-100], whole[:-4] + b"\1\2\3\4", b""):
         pack.write_bytes(damaged)

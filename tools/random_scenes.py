@@ -80,14 +80,14 @@ def scene(random: Random) -> tuple[Array, Array, Array]:
     else:
         horizon, wall = random.uniform(-100, 130), random.uniform(40, 160)
     floor = DOWN - horizon + random.normal(0, 0.08) * (ACROSS - SIDE / 2)
-    nearness, image = np.full_like(DOWN, wall), _surface(random)
+    inverse_depth, image = np.full_like(DOWN, wall), _surface(random)
 
     def add(plane: Array, mask: Array | bool = True) -> None:
-        seen = ((plane > nearness) & mask).astype(np.uint8)
+        seen = ((plane > inverse_depth) & mask).astype(np.uint8)
         if random.random() < 0.3:  # a soft shadow around it
             rim = cv2.GaussianBlur(seen.astype(np.float32), (0, 0), random.uniform(1, 4))
             image[:] *= cv2.merge([1 - random.uniform(0, 0.8) * rim] * 3)
-        cv2.copyTo(plane.astype(np.float32), seen, nearness)
+        cv2.copyTo(plane.astype(np.float32), seen, inverse_depth)
         alike = random.random() < 0.07  # an edge that the picture hardly shows is still an edge
         cv2.copyTo(image * random.uniform(0.9, 1.1) if alike else _surface(random), seen, image)
 
@@ -101,14 +101,14 @@ def scene(random: Random) -> tuple[Array, Array, Array]:
     for _ in range(random.integers(3)):
         axis = ACROSS if street or random.random() < 0.7 else DOWN
         add(wall + random.normal(0, 0.7) * (axis - random.uniform(0, SIDE)))
-    empty = -np.log(nearness)
+    empty = -np.log(inverse_depth)
     for _ in range(int(_between(random, 4, 30) / (1 + street))):
         x, foot, size = random.uniform(0, SIDE), random.uniform(0, 240), _between(random, 14, 120)
         if street:
             foot = horizon + _between(random, wall, 150)
             size = 5 + (foot - horizon) * _between(random, 0.3, 1.3)
         mask = _shape(random, x, foot, size)
-        behind = float(nearness[min(int(foot), SIDE - 1), int(x)])
+        behind = float(inverse_depth[min(int(foot), SIDE - 1), int(x)])
         standing = foot - horizon > wall and random.random() < (0.85 if street else 0.5)
         near = foot - horizon if standing else min(behind * np.exp(random.exponential(0.3)), 500)
         slope = random.normal(0, random.choice([0.001, 0.004]), 2)
@@ -119,11 +119,11 @@ def scene(random: Random) -> tuple[Array, Array, Array]:
     ):  # posters, clutter and shadows, each on one surface
         x, foot = random.integers(SIDE, size=2)
         mask = _shape(random, float(x), float(foot), _between(random, 4, 50)) > 0
-        mask &= np.abs(nearness / nearness[foot, x] - 1) < 0.2
+        mask &= np.abs(inverse_depth / inverse_depth[foot, x] - 1) < 0.2
         image[mask] = _colour(random) if random.random() < 0.6 else image[mask] * 0.6
     image = cv2.GaussianBlur(image, (0, 0), random.uniform(0.4, 1.1))
     image += random.standard_normal(image.shape, np.float32) * _between(random, 0.7, 10)
-    return image.clip(0, 255).astype(np.uint8), -np.log(nearness), empty
+    return image.clip(0, 255).astype(np.uint8), -np.log(inverse_depth), empty
 
 
 def as_a_head_sees(random: Random, log_depth: Array, empty: Array) -> tuple[Array, Array]:

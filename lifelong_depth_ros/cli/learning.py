@@ -34,7 +34,7 @@ def run_learn(options: Namespace) -> int:
 def _learn(options: Namespace, compute: ComputeSettings) -> int:
     values, store, name = vars(options), store_of(options), check_name(options.name)
     settings, obstacles = LearnSettings.pick(values), ObstacleSettings.pick(values)
-    store.backbone(settings.backbone)
+    store.manifest_for(compute)
     with store.learning():
         samples = stage(store, name, options.sources, values)
         with tqdm(total=1.0, disable=None, leave=False, bar_format=BAR) as bar:

@@ -27,16 +27,18 @@ def run_list(options: Namespace) -> None:
             name,
             str(record.version),
             record.origin,
+            record.backbone,
             str(record.samples),
             format_score(record.scores.get("delta1")) + " (one line)" * record.one_line,
             record.created,
         ]
         for name, record in store.environments().items()
     ]
-    print(f"{store.path} ({store.backbone().name})")
+    print(store.path)
     print(
         format_table(
-            ["environment", "version", "origin", "samples", "held-out δ1", "created"], rows
+            ["environment", "version", "origin", "encoder", "samples", "held-out δ1", "created"],
+            rows,
         )
     )
     for folder in sorted(store.path.glob("samples/*/*")):

@@ -141,7 +141,15 @@ def build_parser() -> argparse.ArgumentParser:
         "Write an environment as one file, or as ONNX.",
         settings.ComputeSettings,
         settings.CameraSettings,
-        skip=["device", "precision", "camera_axes", "image_is", "base_frame", "odom_frame"],
+        skip=[
+            "device",
+            "precision",
+            "backbone",
+            "camera_axes",
+            "image_is",
+            "base_frame",
+            "odom_frame",
+        ],
     )
     sub.add_argument("name", metavar="NAME")
     sub.add_argument(
@@ -183,7 +191,6 @@ def build_parser() -> argparse.ArgumentParser:
         action="append",
         help="camera resolution (default: 640x480 and 1280x720)",
     )
-    sub.add_argument("--backbone", metavar="NAME", default="auto", help="default: the store's own")
     sub.add_argument(
         "--save-weights",
         metavar="DIR",

@@ -1,15 +1,18 @@
 """export, import and prepare."""
 
 from argparse import Namespace
+from dataclasses import asdict
 from pathlib import Path
 
 from lifelong_depth_ros.cli.managing import store_of
+from lifelong_depth_ros.engines.devices import with_device
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.inference.estimator import Estimator
+from lifelong_depth_ros.model.backbones import backbone_named
 from lifelong_depth_ros.model.weights import pretrained_file
 from lifelong_depth_ros.sensors.camera import Calibration
 from lifelong_depth_ros.sensors.limits import check_image_size
-from lifelong_depth_ros.settings import CameraSettings
+from lifelong_depth_ros.settings import CameraSettings, ComputeSettings
 from lifelong_depth_ros.store.files import write_atomically
 from lifelong_depth_ros.store.packs import export_pack, import_pack
 from lifelong_depth_ros.store.records import check_name
@@ -54,17 +57,14 @@ def run_import(options: Namespace) -> None:
 
 def run_prepare(options: Namespace) -> None:
     store = store_of(options)
-    backbone = store.backbone(options.backbone)
+    compute = with_device(ComputeSettings.pick(vars(options)))
+    backbone = backbone_named(store.manifest_for(compute).backbone)
     weights = pretrained_file(backbone, options.weights)
     if options.save_weights:
         weights, data = options.save_weights / f"{backbone.name}.safetensors", weights.read_bytes()
         write_atomically(weights, data)
     print(f"The {backbone.name} weights are in {weights}.")
-    if backbone != store.backbone():
-        return
-    estimator = Estimator(
-        store.path, device=options.device, weights=options.weights, precision=options.precision
-    )
+    estimator = Estimator(store.path, **asdict(compute))
     for width, height in options.size or [(640, 480), (1280, 720)]:
         check_image_size(width, height)
         estimator.prepare(width, height)

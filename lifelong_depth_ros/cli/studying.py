@@ -13,9 +13,10 @@ from lifelong_depth_ros.evaluation.tables import format_table
 from lifelong_depth_ros.inference.estimator import Estimator
 from lifelong_depth_ros.jobs.learn import learn
 from lifelong_depth_ros.metrics import Scores
+from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE
 from lifelong_depth_ros.paper import report
 from lifelong_depth_ros.paper.study import Study, Variant
-from lifelong_depth_ros.settings import ComputeSettings, LearnSettings
+from lifelong_depth_ros.settings import AUTO, ComputeSettings, LearnSettings
 from lifelong_depth_ros.sources.opening import open_source
 from lifelong_depth_ros.sources.staging import fingerprint, stage
 from lifelong_depth_ros.store.files import locked, write_atomically, write_json
@@ -31,7 +32,10 @@ class RecordedPlace:
             raise DepthError(f"{text!r} is not NAME=TRAIN,TEST.")
         if missing := next((path for path in paths if not path.exists()), None):
             raise DepthError(f"{missing} does not exist.")
-        self.name, self.fingerprint = check_name(name), fingerprint(paths, options)
+        self.name, self.fingerprint = (
+            check_name(name),
+            fingerprint(paths, options) + options["backbone"],
+        )
         (self._train, self._test), self._folder, self._options = paths, folder.absolute(), options
         self._compute = ComputeSettings.pick(options)
 
@@ -49,6 +53,7 @@ class RecordedPlace:
 
 
 def run_study(options: Namespace) -> None:
+    options.backbone = DEFAULT_BACKBONE if options.backbone == AUTO else options.backbone
     folder = Path(options.store or "study").expanduser()
     places = [RecordedPlace(text, folder, vars(options)) for text in options.places]
     names = [place.name for place in places]
@@ -66,16 +71,17 @@ def run_study(options: Namespace) -> None:
         for part in ("uncertainty", "consistency", "replay")
         if options.ablations
     ]
-    study = Study(places, folder, LearnSettings.pick(vars(options)))
+    study = Study(places, folder, LearnSettings.pick(vars(options)), options.backbone)
     runs = [study.run(variant, order) for order in orders for variant in variants]
 
     for title, group in report.by_order(runs).items():
         print(f"\n{title}\n{format_table(*report.results_table(group))}")
     changed = {k: v for k, v in asdict(study.settings).items() if v != getattr(LearnSettings(), k)}
+    changed["backbone"] = options.backbone
     listing = ", ".join(f"{name} {value}" for name, value in changed.items())
-    conditions = f"Settings of every stage: {listing or 'default'}."
+    conditions = f"Settings of every stage: {listing}."
     page, data = options.report or folder / "study.html", options.json or folder / "study.json"
     write_atomically(page, report.study_report(runs, conditions).encode())
     figures = [{key: value for key, value in run.items() if key != "panels"} for run in runs]
-    write_json(data, {"settings": asdict(study.settings), "runs": figures})
+    write_json(data, {"settings": asdict(study.settings) | changed, "runs": figures})
     print(f"\nWrote {page} and {data}.")

@@ -16,10 +16,11 @@ from lifelong_depth_ros.arrays import Array, Tensors
 from lifelong_depth_ros.engines.cpu_engine import CompiledGraphs, checksum
 from lifelong_depth_ros.engines.onnx_graphs import to_onnx
 from lifelong_depth_ros.engines.quantise import quantise
-from lifelong_depth_ros.engines.ranges import ASSETS, RANGES_PREFIX
+from lifelong_depth_ros.engines.ranges import RANGES_PREFIX
 from lifelong_depth_ros.engines.reference import TOLERANCES, Reference
 from lifelong_depth_ros.engines.runtime import FLOATS, OPTIONS, core, ov
 from lifelong_depth_ros.errors import DepthError, explain
+from lifelong_depth_ros.model.backbones import ASSETS
 from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.files import write_atomically
@@ -62,7 +63,7 @@ def build(source: EncoderSource, size: tuple[int, int], lowest: str, path: Path)
     encoder_onnx = to_onnx(reference.encoder, {"image": image}, ["features", "embedding"])
     head_inputs = {"features": reference.features, "rays": rays}
     head_onnx = to_onnx(
-        _AllMaps(reference.head), head_inputs, ["log_depth", "log_sigma", "support"], False
+        _AllMaps(reference.head), head_inputs, ["log_depth", "log_sigma", "validity"], False
     )
     ranges = activation_ranges(source) if lowest == "auto" else {}
 

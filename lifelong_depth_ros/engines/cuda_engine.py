@@ -90,8 +90,8 @@ class CudaEngine:
                 self._rays.copy_(torch.tensor(rays[None]))
             self._loaded, self._loaded_rays = head, rays
         self._replay(self._decode[with_sigma])
-        log_depth, log_sigma, support = self._maps.numpy().copy()
-        return Maps(log_depth, log_sigma if with_sigma else None, support)
+        log_depth, log_sigma, validity = self._maps.numpy().copy()
+        return Maps(log_depth, log_sigma if with_sigma else None, validity)
 
 
 def open_cuda_engine(

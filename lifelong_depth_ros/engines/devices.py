@@ -2,8 +2,10 @@
 
 import ctypes
 import re
+from dataclasses import replace
 
 from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.settings import ComputeSettings
 
 
 def resolve_device(device: str) -> str:
@@ -24,6 +26,10 @@ def resolve_device(device: str) -> str:
             "the driver, or set device to auto."
         )
     return f"cuda:{index}"
+
+
+def with_device(compute: ComputeSettings) -> ComputeSettings:
+    return replace(compute, device=resolve_device(compute.device))
 
 
 def _has_cuda_driver() -> bool:

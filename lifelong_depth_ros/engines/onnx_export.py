@@ -21,17 +21,19 @@ class _Network(nn.Module):
         self.encoder, self.head, self.grid = encoder, head, grid
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        log_depth, log_sigma, support = self.head(self.encoder(image)[0], self.grid)
-        return log_depth.exp(), (log_depth + log_sigma).exp(), support.sigmoid()
+        log_depth, log_sigma, validity = self.head(self.encoder(image)[0], self.grid)
+        return log_depth.exp(), (log_depth + log_sigma).exp(), validity.sigmoid()
 
 
 def export_onnx(
     store: Store, name: str, camera: Camera, path: Path, weights: str = ""
 ) -> tuple[int, int]:
     """The camera is built into the graph. Returns the width and height of its input."""
-    record, backbone = store.require(name), store.backbone()
+    record = store.require(name)
+    source = encoder_source(store, record, weights)
+    backbone = source.backbone
     size = backbone.input_size(camera.size, record.pixels)
-    encoder = load_encoder(encoder_source(store, backbone.name, record.encoder, weights))
+    encoder = load_encoder(source)
     encoder.specialise(size)
     head = load_head(backbone, Environment.read(store, record).head)
     network = _Network(

@@ -1,7 +1,6 @@
 """The ranges of an encoder's activations, which 8-bit engines are built from."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,6 @@ from lifelong_depth_ros.arrays import Array, Tensors
 from lifelong_depth_ros.engines.reference import synthetic_images
 from lifelong_depth_ros.model.base import Encoder
 
-ASSETS = Path(__file__).parents[1] / "assets"
 RANGES_PREFIX = "ranges."
 
 

@@ -58,7 +58,7 @@ class Reference:
         }
 
     def _rays(self, number: int) -> Array:
-        return rays(Camera.centred(*self._size, self._size[0] / (1 + number)), self._backbone.cell)
+        return rays(Camera.centred(*self._size, self._size[0] * 2 / 2.5**number), self._backbone.cell)
 
     @torch.no_grad()
     def disagreement(self, engine: Engine) -> float:
@@ -75,7 +75,7 @@ class Reference:
             pairs += [(features, expected[0]), (embedding, expected[1])]
             head, grid = self._random_head(number), self._rays(number)
             maps = engine.decode(head, grid, with_sigma=True)
-            found = torch.tensor(np.array([maps.log_depth, maps.log_sigma, maps.support]))
+            found = torch.tensor(np.array([maps.log_depth, maps.log_sigma, maps.validity]))
             plain = load_head(self._backbone, head)(features, torch.tensor(grid[None]))
             pairs.append((found, torch.cat(plain)))
         errors = torch.stack([(ours - theirs).norm() / theirs.norm() for ours, theirs in pairs])

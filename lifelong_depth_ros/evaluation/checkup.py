@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lifelong_depth_ros.engines.devices import with_device
 from lifelong_depth_ros.engines.pool import EnginePool
 from lifelong_depth_ros.engines.reference import Reference
 from lifelong_depth_ros.errors import DepthError, explain
@@ -13,12 +14,12 @@ from lifelong_depth_ros.evaluation.evaluate import with_truth
 from lifelong_depth_ros.evaluation.panels import encoded, overlay
 from lifelong_depth_ros.jobs.learn import refusal
 from lifelong_depth_ros.learning.dataset import MIN_SAMPLES, Profile
+from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.sensors.frames import Labelled
 from lifelong_depth_ros.settings import ComputeSettings
 from lifelong_depth_ros.store.environments import encoder_source
 from lifelong_depth_ros.store.files import write_atomically
 from lifelong_depth_ros.store.models import Store
-from lifelong_depth_ros.store.records import PRETRAINED
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,12 @@ def check_computer(store: Store, compute: ComputeSettings) -> Iterator[Finding]:
         return f"{store.path} holds {', '.join(records) or 'nothing'}"
 
     def engine() -> str:
-        backbone = store.backbone()
-        newest = max(store.environments().values(), key=lambda r: r.version, default=None)
-        source = encoder_source(
-            store, backbone.name, newest.encoder if newest else PRETRAINED, compute.weights
-        )
-        size = backbone.input_size(
-            (640, 480), newest.pixels if newest else backbone.pixels_for("default")
-        )
+        manifest = store.manifest_for(with_device(compute))
+        newest = max(store.environments(manifest).values(), key=lambda r: r.version, default=None)
+        source = EncoderSource(manifest.backbone, compute.weights)
+        source = encoder_source(store, newest, compute.weights) if newest else source
+        pixels = newest.pixels if newest else source.backbone.pixels_for("default")
+        size = source.backbone.input_size((640, 480), pixels)
         found = EnginePool(compute).get(source, size)
         difference = Reference(source, size).disagreement(found)
         if difference > 1.2 * found.disagreement + 0.01:

@@ -41,11 +41,11 @@ def remove_hidden(depth: Array, camera: Camera) -> Array:
     however steep, as they are.
     """
     labelled = depth > 0
-    nearness = labelled / np.maximum(depth, np.float32(NEAREST_LABEL_M))
+    inverse_depth = labelled / np.maximum(depth, np.float32(NEAREST_LABEL_M))
     widest = round(camera.fx * WIDEST_BEAM_GAP_RAD)
     height, width = (min(_beam_gap(mask), widest) // 2 * 2 + 3 for mask in (labelled, labelled.T))
     kernel = np.ones((height, width), np.uint8)
-    padded = cv2.copyMakeBorder(nearness, height, height, width, width, cv2.BORDER_CONSTANT)
+    padded = cv2.copyMakeBorder(inverse_depth, height, height, width, width, cv2.BORDER_CONSTANT)
     front = cv2.morphologyEx(padded, cv2.MORPH_CLOSE, kernel)[height:-height, width:-width]
     return depth * (front * depth <= HIDDEN_RATIO)
 

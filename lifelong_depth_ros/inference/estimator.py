@@ -36,10 +36,11 @@ class Estimator:
         device: str = AUTO,
         weights: str = "",
         precision: str = AUTO,
+        backbone: str = AUTO,
         routing: str = "nearest",
     ) -> None:
         self.store = Store(StoreSettings(os.fspath(store)).path)
-        self._compute = ComputeSettings(resolve_device(device), weights, precision)
+        self._compute = ComputeSettings(resolve_device(device), weights, precision, backbone)
         self._by_mean = EstimateSettings(routing=routing).routing == "mean"
         self._router, self.gate = Router(), Gate()
         self._size: tuple[int, int] | None = None
@@ -137,17 +138,26 @@ class Estimator:
         doubt = ""
         if name == AUTO:
             name, doubt = self._route(models, view, first), models.doubt()
-        learned = view.nearest_learned(name) if name and probe and models.probe(name) else None
+        learned = (
+            view.nearest_learned(name) if name and probe and models.probe(name) is probe else None
+        )
         fault = gate.check_view(learned, cover) or models.damaged.get(name)
         if fault or not name:
             why = (doubt or models.why_unknown()) if cover is None else COVERED
             return Estimate.unknown(camera.size, fault or why)
 
         environment, (engine, distance) = models.environments[name], view.encode_for(name)
-        grid = rays(upright.resized(*models.input_size(name, upright.size)), models.backbone.cell)
+        grid = rays(
+            upright.resized(*models.input_size(name, upright.size)), models.backbone(name).cell
+        )
         maps = engine.decode(environment.head, grid, uncertainty)
         depth, sigma = to_metres(
-            maps, environment.calibration, distance, upright.size, models.backbone.sharp_edges, out
+            maps,
+            environment.calibration,
+            distance,
+            upright.size,
+            models.backbone(name).sharp_edges,
+            out,
         )
         depth, sigma = turned(depth, -turns), None if sigma is None else turned(sigma, -turns)
         if distance > 1:
@@ -159,7 +169,7 @@ class Estimator:
 
     def _route(self, models: Models, view: View, first: str) -> str:
         """The environment of the scene; empty if it is unknown."""
-        router, edge = self._router, models.backbone.unknown_distance
+        router, edge = self._router, models.backbone(first).unknown_distance
         distances = view.distances(router.current)
         nearest = min(distances.values()) / (CLEARLY_KNOWN if models.doubt() else 1)
         if not router.recognises(nearest, view.embedding(first), edge):

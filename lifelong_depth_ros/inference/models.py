@@ -11,8 +11,9 @@ from lifelong_depth_ros.engines.base import Engine
 from lifelong_depth_ros.engines.pool import EnginePool, Size
 from lifelong_depth_ros.errors import DepthError, explain
 from lifelong_depth_ros.inference.probe import Probe, load_probe, on_host
+from lifelong_depth_ros.model.backbones import Backbone, backbone_named
 from lifelong_depth_ros.model.routing import (
-    MAX_KEYS,
+    MAX_EMBEDDINGS,
     CoarseSearch,
     nearest_distance,
     similarities,
@@ -36,64 +37,68 @@ class Models:
     def __init__(
         self, store: Store, compute: ComputeSettings, older: "Models | None" = None
     ) -> None:
-        manifest = store.manifest()
-        self.backbone = store.backbone(manifest=manifest)
-        self.records = store.environments(manifest)
+        self.records = store.environments(store.manifest_for(compute))
         self.environments: dict[str, Environment] = {}
         self.damaged: dict[str, str] = {}  # what is wrong with each
         self._pool: EnginePool = older._pool if older else EnginePool(compute)
-        self._sources: dict[str, EncoderSource] = {}
+        self._sources: dict[tuple[str, str], EncoderSource] = {}  # by backbone and encoder
         sound = older.environments.keys() - older.damaged if older else ()
         loaded = (
             {older.records[name].head: older.environments[name] for name in sound} if older else {}
         )
         for name, record in self.records.items():
             try:
-                if record.encoder not in self._sources:
-                    self._sources[record.encoder] = encoder_source(
-                        store, self.backbone.name, record.encoder, compute.weights
+                if self.encoder(name) not in self._sources:
+                    self._sources[self.encoder(name)] = encoder_source(
+                        store, record, compute.weights
                     )
                 self.environments[name] = loaded.get(record.head) or Environment.read(store, record)
             except (DepthError, OSError) as error:
                 why = explain(error)
                 self.damaged[name] = why if repr(name) in why else f"{name!r} is damaged. {why}"
                 self.environments[name] = self._without_head(store, name)
-        self.routable: dict[str, list[str]] = {}  # names by encoder, the newest encoder first
-        for name, record in sorted(self.records.items(), key=lambda item: -item[1].version):
-            if len(self.environments[name].keys):
-                self.routable.setdefault(record.encoder, []).append(name)
+        self.routable: dict[tuple[str, str], list[str]] = {}  # by encoder, the newest first
+        for name in sorted(self.records, key=lambda name: -self.records[name].version):
+            if len(self.environments[name].embeddings):
+                self.routable.setdefault(self.encoder(name), []).append(name)
         self.searches = {
-            encoder: CoarseSearch({name: self.environments[name].keys for name in names})
+            encoder: CoarseSearch({name: self.environments[name].embeddings for name in names})
             for encoder, names in self.routable.items()
         }
 
     def _without_head(self, store: Store, name: str) -> Environment:
         """Recognises a damaged environment by its samples, so no other head answers for it."""
-        embeddings, record = [], self.records[name]
+        embeddings, source = [], self._sources.get(self.encoder(name))
         with contextlib.suppress(DepthError, OSError):
             files = sample_files(store.samples_folder(name) / "replay")
             # An engine of its own, since those in the pool may be in the middle of a frame.
             pool = EnginePool(ComputeSettings(self._pool.device, precision=self._pool.precision))
-            for sample in (
-                file.sample() for file in evenly(files, MAX_KEYS) if record.encoder in self._sources
-            ):
+            for sample in (file.sample() for file in evenly(files, MAX_EMBEDDINGS) if source):
+                assert source is not None
                 size = self.input_size(name, sample.camera.size)
-                engine = pool.get(self._sources[record.encoder], size)
+                engine = pool.get(source, size)
                 embeddings.append(engine.encode(rectify(sample.image, sample.camera, size)))
         found = np.array(embeddings, np.float32)
         return Environment({}, unit_length(found), found.sum(0) / max(1, len(found)), np.empty(0))
 
+    def encoder(self, name: str) -> tuple[str, str]:
+        return self.records[name].backbone, self.records[name].encoder
+
+    def backbone(self, name: str) -> Backbone:
+        return backbone_named(self.records[name].backbone)
+
     def probe(self, name: str) -> Probe | None:
-        return load_probe(self.backbone.name) if self.records[name].encoder == PRETRAINED else None
+        backbone, encoder = self.encoder(name)
+        return load_probe(backbone) if encoder == PRETRAINED else None
 
     def first_to_encode(self, current: str | None) -> str:
         return _likeliest(next(iter(self.routable.values())), current)
 
     def input_size(self, name: str, size: Size) -> Size:
-        return self.backbone.input_size(size, self.records[name].pixels)
+        return self.backbone(name).input_size(size, self.records[name].pixels)
 
     def engine(self, name: str, size: Size) -> Engine:
-        source = self._sources[self.records[name].encoder]
+        source = self._sources[self.encoder(name)]
         return self._pool.get(source, self.input_size(name, size))
 
     def engines(self) -> list[Engine]:
@@ -116,7 +121,9 @@ class Models:
 
     def doubt(self) -> str:
         """Says so if a damaged environment's scenes could be taken for those of another."""
-        lost = [why for name, why in self.damaged.items() if not len(self.environments[name].keys)]
+        lost = [
+            why for name, why in self.damaged.items() if not len(self.environments[name].embeddings)
+        ]
         return f"The scene may be that of a damaged model. {' '.join(lost)}" if lost else ""
 
     def why_unknown(self) -> str:
@@ -132,7 +139,7 @@ class View:
     def __init__(self, models: Models, image: Array, camera: Camera) -> None:
         self._models, self._image, self._camera = models, image, camera
         self._embeddings: dict[int, Array] = {}  # by engine
-        self._routing: dict[str, Array] = {}  # by encoder
+        self._routing: dict[tuple[str, str], Array] = {}  # by encoder
 
     def _encode(self, name: str) -> tuple[Engine, Array]:
         engine = self._models.engine(name, self._camera.size)
@@ -142,8 +149,8 @@ class View:
         return engine, self._embeddings[id(engine)]
 
     def _distance(self, name: str, unit: Array) -> float:
-        learned = self._models.environments[name].keys
-        return nearest_distance(learned, unit) / self._models.backbone.unknown_distance
+        learned = self._models.environments[name].embeddings
+        return nearest_distance(learned, unit) / self._models.backbone(name).unknown_distance
 
     def embedding(self, name: str) -> Array:
         """Of unit length, from the encoder of `name`."""
@@ -152,7 +159,7 @@ class View:
     def patches(self, name: str) -> Any:
         """A transformer's features as (rows, columns, channels)."""
         width, height = self._models.input_size(name, self._camera.size)
-        cell = self._models.backbone.cell
+        cell = self._models.backbone(name).cell
         return self._encode(name)[0].features().reshape(height // cell, width // cell, -1)
 
     def leave_out(self, name: str, cover: Array) -> None:
@@ -163,7 +170,7 @@ class View:
 
     def nearest_learned(self, name: str) -> Array | None:
         """The mean embedding of the most similar views that this robot learned `name` from."""
-        learned = self._models.environments[name].keys
+        learned = self._models.environments[name].embeddings
         if not len(learned) or self._models.records[name].origin == "starter":
             return None
         order = np.argsort(similarities(learned, self.embedding(name)))
@@ -191,8 +198,8 @@ class View:
 
     def nearest_mean(self, names: Mapping[str, float]) -> str:
         def squared_distance(name: str) -> float:
-            embedding = self._routing[self._models.records[name].encoder]
-            return float(np.sum((embedding - self._models.environments[name].mean_key) ** 2))
+            embedding = self._routing[self._models.encoder(name)]
+            return float(np.sum((embedding - self._models.environments[name].mean_embedding) ** 2))
 
         return min(names, key=squared_distance)
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.model.backbones import ASSETS
 from lifelong_depth_ros.store import tensors
 
 KINDS = ("proper", "turned", "garbled", "blurred", "noisy", "torn", "covered")
 
 
 def probe_file(backbone: str) -> Path:
-    return Path(__file__).parents[1] / "assets" / f"{backbone}.probe"
+    return ASSETS / f"{backbone}.probe"
 
 
 def on_host(values: Any) -> Array:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import torch
 
+from lifelong_depth_ros.engines.devices import with_device
 from lifelong_depth_ros.engines.pool import EnginePool
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.jobs.progress import Outcome
@@ -48,7 +49,7 @@ def learn(
             "Record while the robot moves."
         )
     report("checking", 0.0)
-    method, records, stored = _read_store(store, settings, compute)
+    method, records, stored = _read_store(store, name, settings, compute)
     method.enforced &= enforce
     _cap_gpu_memory(method.pool.device, settings.gpu_memory_mb)
     sample_store = SampleStore(store)
@@ -82,7 +83,7 @@ def learn(
 
 def refusal(store: Store, samples: Samples, compute: ComputeSettings) -> str:
     """Why a run would refuse these labels; empty if it would not."""
-    method, _, stored = _read_store(store, LearnSettings(), compute)
+    method, _, stored = _read_store(store, "", LearnSettings(), compute)
     nearest = find_nearest(stored, samples, Validator(method.pool, OBSTACLES))
     return label_fault(Profile.of(samples), nearest, method)
 
@@ -94,21 +95,21 @@ def _cap_gpu_memory(device: str, megabytes: int) -> None:
 
 
 def _read_store(
-    store: Store, settings: LearnSettings, compute: ComputeSettings
+    store: Store, learning: str, settings: LearnSettings, compute: ComputeSettings
 ) -> tuple[Method, dict[str, Record], dict[str, StoredEnvironment]]:
     """A damaged environment is left out, so that the others can learn and it can be replaced."""
-    manifest = store.manifest()
-    backbone = manifest.backbone = store.backbone(settings.backbone, manifest).name
+    manifest = store.manifest_for(with_device(compute))
     records, stored = store.environments(manifest), {}
     for name, record in records.items():
         try:
-            encoder = encoder_source(store, backbone, record.encoder, compute.weights)
+            encoder = encoder_source(store, record, compute.weights)
             model = Model(Environment.read(store, record), encoder, record.pixels)
             stored[name] = StoredEnvironment(
                 name, record, model, partial(SampleStore(store).kept, name)
             )
         except DepthError as error:
             logging.getLogger(__name__).warning("%s", error)
+    backbone = records[learning].backbone if learning in records else manifest.backbone
     pretrained = EncoderSource(backbone, compute.weights)
     return Method.of(pretrained, settings, EnginePool(compute)), records, stored
 
@@ -134,6 +135,7 @@ def _activate(
             own if each == name else before[each],
             head=tensors.digest(files[-1]),
             encoder=Path(model.encoder.trained_file).stem or PRETRAINED,
+            backbone=model.encoder.backbone_name,
             pixels=model.pixels,
             scores=checked.validation.scores,
             losses=checked.losses,

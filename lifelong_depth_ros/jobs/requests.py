@@ -16,7 +16,7 @@ from lifelong_depth_ros.jobs.recent import Recent, View
 from lifelong_depth_ros.learning.dataset import MIN_SAMPLES
 from lifelong_depth_ros.metrics import or_nan
 from lifelong_depth_ros.sensors.frames import Labelled
-from lifelong_depth_ros.settings import LearnSettings, RecordSettings
+from lifelong_depth_ros.settings import ComputeSettings, LearnSettings, RecordSettings
 from lifelong_depth_ros.store.models import Store
 from lifelong_depth_ros.store.recorder import Recorder
 from lifelong_depth_ros.store.records import check_name
@@ -165,7 +165,8 @@ class Requests:
     def learn(self, name: str, values: dict[str, Any]) -> str:
         if self.request is not None:
             raise self._busy(self.request)
-        self._store.backbone(LearnSettings.pick(values).backbone)
+        LearnSettings.pick(values)
+        self._store.manifest_for(ComputeSettings.pick(values))
         request = self._gather(check_name(name), values)
         if self.recording == request.name:
             self._recorder = None

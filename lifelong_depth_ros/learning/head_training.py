@@ -152,7 +152,7 @@ class HeadObjective(Objective):
             if row and self._teacher:
                 maps = self._engine.decode(self._teacher, row["rays"].numpy(), with_sigma=True)
                 # Its depth is without the lens, so that views can be spliced.
-                layers = maps.log_depth - float(row["rays"][2, 0, 0]), maps.log_sigma, maps.support
+                layers = maps.log_depth - float(row["rays"][2, 0, 0]), maps.log_sigma, maps.validity
                 row["teacher"] = torch.tensor(np.array(layers), dtype=torch.float16)
             if row:
                 self._cache.add(index, torch.as_tensor(self._engine.features())[0], row)

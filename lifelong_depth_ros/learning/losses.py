@@ -30,7 +30,7 @@ def head_loss(maps: tuple[Tensor, Tensor, Tensor], batch: Batch) -> Tensor:
         loss = loss + 0.03 * (trust * (log_sigma - old_sigma).abs()).mean()
         # Rows outside the sensor's view stay as they were; inside it, no return means unknown.
         has_label = torch.where(has_label.amax(2, keepdim=True) > 0, has_label, old_logit.sigmoid())
-    return loss + support(logit, has_label, telling)
+    return loss + validity(logit, has_label, telling)
 
 
 def log_depth_error(error: Tensor, log_sigma: Tensor, weight: Tensor) -> Tensor:
@@ -54,7 +54,7 @@ def shape_consistency(log_depth: Tensor, teacher: Tensor, weight: Tensor) -> Ten
     return (weight * _without_scale(log_depth - teacher, weight).abs()).mean()
 
 
-def support(logit: Tensor, reached: Tensor, weight: Tensor | None = None) -> Tensor:
+def validity(logit: Tensor, reached: Tensor, weight: Tensor | None = None) -> Tensor:
     return 0.05 * functional.binary_cross_entropy_with_logits(logit, reached, weight)
 
 

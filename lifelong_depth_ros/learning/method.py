@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from lifelong_depth_ros.arrays import Array, Tensors
 from lifelong_depth_ros.engines.pool import EnginePool
+from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.learning.dataset import Dataset, Profile, Samples
 from lifelong_depth_ros.learning.start import Nearest, Start, StoredEnvironment
 from lifelong_depth_ros.learning.trainer import Budget
@@ -58,11 +59,16 @@ class Method:
         if wanted not in (AUTO, "none", *stored):
             raise unknown_environment(wanted, stored)
         teacher = previous if wanted == AUTO else stored.get(wanted)
-        nearest = nearest if wanted == AUTO and self.borrows else None
+        alike = [item for item in stored.values() if item.record.backbone == self.backbone.name]
+        if teacher and teacher not in alike:
+            raise DepthError(
+                f"{wanted!r} is a head for another encoder, so it cannot be the start."
+            )
+        if not (nearest and nearest.stored in alike and wanted == AUTO and self.borrows):
+            nearest = None
         if nearest and 1 / MAX_TEACHER_SCALE < (nearest.scale or 0) < MAX_TEACHER_SCALE:
             teacher = teacher or nearest.stored
-        newest = max(stored.values(), key=lambda item: item.record.version, default=None)
-        encoder = owner.model.encoder if (owner := teacher or newest) else self.pretrained
+        encoder = teacher.model.encoder if teacher else self.newest_encoder(stored)
         # Even a head for other scenes knows shapes, which makes it a better start than noise.
         first = teacher or (nearest.stored if nearest else None)
         weights = first.model.environment.head if first and first.model.encoder == encoder else None
@@ -72,6 +78,11 @@ class Method:
         elif previous:
             pixels = previous.model.pixels
         return Start(encoder, pixels, previous, teacher, weights)
+
+    def newest_encoder(self, stored: Mapping[str, StoredEnvironment]) -> EncoderSource:
+        oldest_first = sorted(stored.values(), key=lambda item: item.record.version)
+        encoders = [self.pretrained, *(item.model.encoder for item in oldest_first)]
+        return [encoder for encoder in encoders if encoder.backbone == self.backbone][-1]
 
     def default_pixels(self, profile: Profile) -> int:
         return self.backbone.pixels_for("default")

@@ -14,7 +14,7 @@ from lifelong_depth_ros.learning.start import Start, StoredEnvironment, find_nea
 from lifelong_depth_ros.learning.trainer import Budget
 from lifelong_depth_ros.learning.validation import Model, Validation, Validator
 from lifelong_depth_ros.model.metres import UNCALIBRATED
-from lifelong_depth_ros.model.routing import MAX_KEYS, most_varied, unit_length
+from lifelong_depth_ros.model.routing import MAX_EMBEDDINGS, most_varied, unit_length
 from lifelong_depth_ros.store.environments import Environment
 from lifelong_depth_ros.store.records import Losses
 
@@ -111,13 +111,13 @@ class Judge:
         encoder, previous, replay = trained.encoder, self.start.previous, self.dataset.replay
         embeddings, earlier = trained.embeddings, None
         if embeddings is None:
-            samples = evenly(trained.samples, 2 * MAX_KEYS)
+            samples = evenly(trained.samples, 2 * MAX_EMBEDDINGS)
             embeddings = self.validator.embeddings(encoder, self.start.pixels, samples)
         if previous and previous.model.encoder == encoder:
-            earlier = previous.model.environment.keys
+            earlier = previous.model.environment.embeddings
             earlier = earlier if replay or previous is self.start.teacher else None
         elif replay:
-            samples = evenly(replay, MAX_KEYS)
+            samples = evenly(replay, MAX_EMBEDDINGS)
             earlier = unit_length(self.validator.embeddings(encoder, self.start.pixels, samples))
         return Model(
             _environment(trained.heads[0], embeddings, earlier), encoder, self.start.pixels
@@ -161,7 +161,11 @@ class Judge:
         if trained.encoder != rival.model.encoder:
             trained = replace(trained, encoder=rival.model.encoder, embeddings=None)
         own = self._with_views(trained).environment
-        kept = self._checked(self._before[rival].changed(keys=own.keys, mean_key=own.mean_key))
+        kept = self._checked(
+            self._before[rival].changed(
+                embeddings=own.embeddings, mean_embedding=own.mean_embedding
+            )
+        )
         candidate.models[self.name], candidate.fault = kept, self._fault(kept)
         candidate.remarks.append(
             f"Training did not beat the {rival.name!r} head ({change}), so that is kept, "
@@ -172,7 +176,7 @@ class Judge:
     def _renew_others(self, candidate: Candidate, trained: Trained) -> None:
         """A new encoder outdates an environment's embeddings and calibration."""
         for other, head in zip(self.start.others, trained.other_heads, strict=True):
-            pixels, samples = other.model.pixels, evenly(other.replay, MAX_KEYS)
+            pixels, samples = other.model.pixels, evenly(other.replay, MAX_EMBEDDINGS)
             embeddings = self.validator.embeddings(trained.encoder, pixels, samples)
             model = Model(_environment(head, embeddings), trained.encoder, pixels)
             now, before = self.validator.validate([model, other.model], (), other.held_out)
@@ -188,8 +192,8 @@ class Judge:
         dataset, checked = self.dataset, candidate.models[self.name].validation
         old = checked.model.environment
         head, embeddings = trained.learn_more(old.head, dataset.ending)
-        keys = _environment(head, embeddings, old.keys).keys
-        model = replace(checked.model, environment=replace(old, head=head, keys=keys))
+        embeddings = _environment(head, embeddings, old.embeddings).embeddings
+        model = replace(checked.model, environment=replace(old, head=head, embeddings=embeddings))
         (now,) = self.validator.validate([model], dataset.held_out, dataset.earlier_held_out)
         before = replace(checked, predictions=checked.new.predictions[: len(now.new.predictions)])
         final = Checked(replace(checked, model=model), self._losses(now))
@@ -213,4 +217,6 @@ def _environment(head: Tensors, embeddings: Array, earlier: Array | None = None)
     units = unit_length(embeddings)
     if earlier is not None and len(earlier):
         units = np.concatenate([earlier, units])
-    return Environment(head, units[most_varied(units, MAX_KEYS)], embeddings.mean(0), UNCALIBRATED)
+    return Environment(
+        head, units[most_varied(units, MAX_EMBEDDINGS)], embeddings.mean(0), UNCALIBRATED
+    )

@@ -67,7 +67,9 @@ class Validation:
 
     def distance(self, prediction: Prediction) -> float:
         """From the nearest learned view, with 1 as the edge of the known."""
-        distance = nearest_distance(self.model.environment.keys, unit_length(prediction.embedding))
+        distance = nearest_distance(
+            self.model.environment.embeddings, unit_length(prediction.embedding)
+        )
         return distance / self.model.encoder.backbone.unknown_distance
 
     def cues(self, prediction: Prediction) -> Array:

@@ -3,9 +3,12 @@
 import importlib
 import math
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from lifelong_depth_ros.errors import DepthError
+
+ASSETS = Path(__file__).parents[1] / "assets"
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Backbone:
     width: int = 0  # a transformer's channels
     taps: tuple[int, ...] = ()  # the blocks that the head reads; the last one ends the encoder
     activation_ranges: str = ""  # the asset that int8 engines are built from
+    starter: str = ""  # the asset with the environment that every new store has
     head_precision: str = "full"  # the lowest; half steps a light head's depth by 1%
     sharp_edges: bool = True
 
@@ -53,7 +57,29 @@ DINOV2_SMALL = Backbone(
     unknown_distance=0.31,
     width=384,
     taps=(5, 8, 10, 11),
-    activation_ranges="activation_ranges.safetensors",
+    activation_ranges="dinov2-small.ranges",
+    starter="dinov2-small.environment",
+)
+DINOV2_BASE = replace(
+    DINOV2_SMALL,
+    name="dinov2-base",
+    repository="facebook/dinov2-base",
+    revision="f9e44c814b77203eaa57a6bdbbd535f21ede1415",
+    unknown_distance=0.4,
+    width=768,
+    activation_ranges="dinov2-base.ranges",
+    starter="dinov2-base.environment",
+)
+DINOV2_LARGE = replace(
+    DINOV2_SMALL,
+    name="dinov2-large",
+    repository="facebook/dinov2-large",
+    revision="47b73eefe95e8d44ec3623f8890bd894b6ea2d6c",
+    unknown_distance=0.4,
+    width=1024,
+    taps=(11, 17, 21, 23),
+    activation_ranges="dinov2-large.ranges",
+    starter="dinov2-large.environment",
 )
 # The first blocks of the small one, for tests that are not about accuracy.
 DINOV2_TINY = replace(
@@ -63,6 +89,7 @@ DINOV2_TINY = replace(
     unknown_distance=0.1,
     taps=(1, 2),
     activation_ranges="",
+    starter="",
 )
 RESNET34 = Backbone(
     name="resnet34",
@@ -78,8 +105,11 @@ RESNET34 = Backbone(
     head_precision="half",
     sharp_edges=False,  # its outputs stay as the paper gives them
 )
-BACKBONES = {backbone.name: backbone for backbone in (DINOV2_SMALL, DINOV2_TINY, RESNET34)}
-DEFAULT_BACKBONE = DINOV2_SMALL.name
+BACKBONES = {
+    backbone.name: backbone
+    for backbone in (DINOV2_SMALL, DINOV2_BASE, DINOV2_LARGE, DINOV2_TINY, RESNET34)
+}
+DEFAULT_BACKBONE, GPU_BACKBONE = DINOV2_SMALL.name, DINOV2_BASE.name
 
 
 def backbone_named(name: str) -> Backbone:

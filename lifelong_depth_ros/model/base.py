@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class Encoder(nn.Module):
-    """(B, H, W, 3) RGB in 0..255 to features for the heads, and a (B, K) key for routing."""
+    """(B, H, W, 3) RGB in 0..255 to features for the heads, and a (B, K) embedding of the scene."""
 
     mean: Tensor
     deviation: Tensor

@@ -7,7 +7,7 @@ import numpy as np
 
 from lifelong_depth_ros.arrays import Array
 
-MIN_SUPPORT_LOGIT = -2.0
+MIN_VALIDITY = -2.0
 # From where a change of depth begins to count as an edge, to where it surely is one.
 EDGE_RATIOS, EDGE_SHARES = (1.15, 1.3), (0.5, 0.65)
 EDGE_WORK_PIXELS = 30_000
@@ -24,7 +24,7 @@ Buffers = tuple[Array, Array]  # for depth and uncertainty, (height, width) floa
 class Maps:
     log_depth: Array
     log_sigma: Array | None  # of the relative error
-    support: Array  # logit that labels reach such a place
+    validity: Array  # logit that labels reach such a place
 
 
 def sigma_cues(maps: Maps, distance: float) -> Array:
@@ -36,7 +36,7 @@ def sigma_cues(maps: Maps, distance: float) -> Array:
     layers[1] = maps.log_sigma
     layers[2] = np.log(contrast + 0.1)
     layers[3] = np.abs(maps.log_depth - maps.log_depth.mean())
-    layers[4] = 1 / (1 + np.exp(maps.support.clip(-20, 20)))
+    layers[4] = 1 / (1 + np.exp(maps.validity.clip(-20, 20)))
     layers[5] = np.log(distance + DISTANCE_OFFSET)
     return layers
 
@@ -54,7 +54,7 @@ def depth_at(
     if sharp_edges:
         return _sharp_depth(maps, size, out)
     depth = np.exp(maps.log_depth)
-    depth[maps.support < MIN_SUPPORT_LOGIT] = np.nan
+    depth[maps.validity < MIN_VALIDITY] = np.nan
     return cv2.resize(depth, size, out)
 
 
@@ -81,15 +81,15 @@ def _sharp_depth(maps: Maps, size: tuple[int, int], out: Array | None) -> Array:
     """Across a depth edge, each pixel takes one side's depth, so none flies between the two."""
     height, width = maps.log_depth.shape
     factor = max(1, round((EDGE_WORK_PIXELS / (width * height)) ** 0.5))
-    nearness = np.exp(-maps.log_depth)
-    nearness[maps.support < MIN_SUPPORT_LOGIT] = np.nan
-    nearness, edge, far, near = (
+    inverse_depth = np.exp(-maps.log_depth)
+    inverse_depth[maps.validity < MIN_VALIDITY] = np.nan
+    inverse_depth, edge, far, near = (
         cv2.resize(layer, (width * factor, height * factor))
-        for layer in (nearness, *_edges(maps.log_depth))
+        for layer in (inverse_depth, *_edges(maps.log_depth))
     )
     # A plane's cell lies midway between its neighbours, so steepening leaves it where it is.
     middle = (far + near) / 2
-    steepened = middle + (nearness - middle) / (1.001 - edge)
+    steepened = middle + (inverse_depth - middle) / (1.001 - edge)
     depth = 1 / np.minimum(np.maximum(steepened, far), near)
 
     smooth = cv2.resize(depth, size, out)

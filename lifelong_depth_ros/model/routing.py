@@ -6,7 +6,7 @@ import numpy as np
 
 from lifelong_depth_ros.arrays import Array
 
-MAX_KEYS = 160
+MAX_EMBEDDINGS = 160
 CANDIDATES, CENTROIDS = 5, 8
 SWITCH_FRAMES, MAX_DOUBT_FRAMES = 3, 10
 # Shares of the distance at which a scene is unknown.

@@ -7,7 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.model.backbones import Backbone, backbone_named
+from lifelong_depth_ros.model.backbones import (
+    DEFAULT_BACKBONE,
+    GPU_BACKBONE,
+    Backbone,
+    backbone_named,
+)
 
 HUB_FILE = "model.safetensors"
 
@@ -31,6 +36,12 @@ class EncoderSource:
         if self.trained_file or not self.weights_folder:
             return Path(self.trained_file).stem or self.backbone.revision
         return hashlib.sha256(self.file.read_bytes()).hexdigest()
+
+
+def default_backbone(device: str, folder: str) -> str:
+    """A robot without a network keeps to the weights that it was given."""
+    has_weights = not folder or Path(folder, f"{GPU_BACKBONE}.safetensors").expanduser().is_file()
+    return GPU_BACKBONE if device.startswith("cuda") and has_weights else DEFAULT_BACKBONE
 
 
 def pretrained_file(backbone: Backbone, folder: str = "") -> Path:

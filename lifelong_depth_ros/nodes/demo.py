@@ -46,7 +46,7 @@ def connect(client: Client, listeners: int = 2) -> None:
     client.wait_for_listeners("image", listeners)
 
 
-def _examine(client: Client, place: str) -> tuple[list[str], Array]:
+def _score(client: Client, place: str) -> tuple[list[str], Array]:
     """A row of the table, and a picture of the last view. The camera is on its own."""
     average, heads, world = Average(), [], simulation.place_named(place)
     for step in TEST_STEPS:
@@ -107,10 +107,10 @@ def run(store: str, compute: ComputeSettings, picture: Path) -> None:
             stack.enter_context(node_process(program, parameters, folder / "nodes.log"))
         client = Client(rclpy.create_node("simulated_robot"))
         connect(client)
-        rows = [[place, "before", *_examine(client, place)[0]] for place in simulation.PLACES]
+        rows = [[place, "before", *_score(client, place)[0]] for place in simulation.PLACES]
         for place in simulation.PLACES:
             _learn(client, place)
-        after = [_examine(client, place) for place in simulation.PLACES]
+        after = [_score(client, place) for place in simulation.PLACES]
     rows += [
         [place, "after", *row] for place, (row, _) in zip(simulation.PLACES, after, strict=True)
     ]

@@ -38,7 +38,7 @@ WELL_KNOWN = 0.5  # familiarity
 class LearnerNode(ManagedNode):
     def __init__(self) -> None:
         super().__init__("learner_node")
-        changeable = [item.name for group in CHANGEABLE for item in fields(group)]
+        changeable = ["backbone", *(item.name for group in CHANGEABLE for item in fields(group))]
         self._settings = Parameters(self, settings.LEARNER_NODE, changeable)
         values = self._settings.values()
         self._store = Store(settings.StoreSettings.pick(values).path)

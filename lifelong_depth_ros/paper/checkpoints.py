@@ -80,15 +80,15 @@ def import_checkpoint(store: Store, path: Path, names: Sequence[str]) -> None:
         raise DepthError(f"{path} does not hold the paper's ResNet-34 network.") from error
 
     files = [tensors.encode(tensors.prefixed(weights_of(encoder), WEIGHTS_PREFIX))]
-    records, key_length = {}, STAGES[-1][0]
+    records, length = {}, STAGES[-1][0]
     for name, head in zip(names, heads, strict=True):
         pixels, focal_px, median_m = DATA_SETS.get(check_name(name), (RESNET34.pixels[1], 0, 2.5))
         head.median_m.fill_(median_m)
         if focal_px:
             head.start_at(median_m, math.log(focal_px / REFERENCE_FOCAL_PX), -math.inf)
-        no_keys = np.zeros((0, key_length))
+        nothing = np.zeros((0, length))
         files.append(
-            Environment(weights_of(head), no_keys, np.zeros(key_length), UNCALIBRATED).encode()
+            Environment(weights_of(head), nothing, np.zeros(length), UNCALIBRATED).encode()
         )
         records[name] = Record(
             tensors.digest(files[-1]), tensors.digest(files[0]), pixels, "import"

@@ -63,12 +63,13 @@ class PaperMethod(Method):
         if strategy.starts_afresh:
             start = replace(start, encoder=self.pretrained)
         elif strategy.trains_encoder and start.teacher and start.teacher is not start.previous:
-            newest = max(stored.values(), key=lambda item: item.record.version)
-            start = replace(start, encoder=newest.model.encoder)
+            start = replace(start, encoder=self.newest_encoder(stored))
         others = (
             item
             for item in stored.values()
-            if item.name != name and strategy.moves(item.model.encoder == start.encoder)
+            if item.name != name
+            and item.record.backbone == self.backbone.name
+            and strategy.moves(item.model.encoder == start.encoder)
         )
         return replace(start, others=tuple(o for o in others if o.replay and o.held_out))
 

@@ -47,4 +47,4 @@ class OnTransformer(Network):
     def further_loss(self, head: Head, features: Tensor, rays: Tensor, truth: Tensor) -> Any:
         """Weighted up to match the paper's loss, whose gradients are far larger than L1's."""
         logit = head(features, rays)[2]
-        return 20 * losses.support(logit, losses.reached(truth, logit.shape[1:]))
+        return 20 * losses.validity(logit, losses.reached(truth, logit.shape[1:]))

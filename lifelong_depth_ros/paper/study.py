@@ -46,7 +46,10 @@ class Variant:
 class Study:
     """Several processes may share one folder: each stage is locked while it is learned."""
 
-    def __init__(self, places: Sequence[Place], folder: Path, settings: LearnSettings) -> None:
+    def __init__(
+        self, places: Sequence[Place], folder: Path, settings: LearnSettings, backbone: str
+    ) -> None:
+        self._backbone = backbone
         self._places = {place.name: place for place in places}
         self._folder, self.settings = folder.absolute(), settings
 
@@ -84,7 +87,7 @@ class Study:
         if seed_only:  # joint training needs the other places' samples, not their models
             settings = replace(settings, strategy="single", steps=1, replay_samples=ALL_SAMPLES)
         elif len(names) == 1:  # with nothing to protect, the strategies are one and the same
-            keeps_encoder = variant.strategy == "freeze" and settings.backbone != RESNET34.name
+            keeps_encoder = variant.strategy == "freeze" and self._backbone != RESNET34.name
             without = variant.without if variant.without == "uncertainty" else "nothing"
             settings = replace(
                 settings, strategy="freeze" if keeps_encoder else "single", without=without

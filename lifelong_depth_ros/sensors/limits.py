@@ -21,6 +21,6 @@ def check_image_size(width: int, height: int) -> None:
         )
 
 
-def check_file_size(name: object, size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise DepthError(f"{name} has {size >> 20} MiB; the limit is {MAX_FILE_BYTES >> 20} MiB.")
+def check_file_size(name: object, size: int, limit: int = MAX_FILE_BYTES) -> None:
+    if size > limit:
+        raise DepthError(f"{name} has {size >> 20} MiB; the limit is {limit >> 20} MiB.")

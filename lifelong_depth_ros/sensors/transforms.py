@@ -18,6 +18,7 @@ MAX_HISTORY = 20_000
 CLOCK_JUMP_NS = 10**9
 # The newest pose stands in for this long, since odometry is published a little late.
 HOLD_NS = 20 * 10**6
+LOST_NS = 2 * 10**9  # odometry that is this far behind is no longer waited for
 # How long it may where waiting would delay depth, and a pose that is nearly right beats none.
 LATE_NS = 250 * 10**6
 LONGEST_GAP_NS = 2 * 10**9  # nothing is known of the motion within a longer one
@@ -145,7 +146,7 @@ class TransformTree:
         with self._lock:
             below = takewhile(lambda name: name != fixed, self._ancestry(frame))
             moving = (name for name in below if name in self._moving)
-            return any(self._moving[name][-1][0] + HOLD_NS < stamp for name in moving)
+            return any(HOLD_NS < stamp - self._moving[name][-1][0] < LOST_NS for name in moving)
 
     def lookup(self, target: str, source: str, stamp: int, hold_ns: int = HOLD_NS) -> Array:
         """The 4×4 matrix that takes points from `source` into `target` at `stamp`."""

@@ -1,4 +1,4 @@
-"""An environment in memory: its head, the keys of its views, and its calibration."""
+"""An environment in memory: its head, the embeddings of its views, and its calibration."""
 
 from dataclasses import dataclass
 
@@ -15,8 +15,8 @@ from lifelong_depth_ros.store.records import PRETRAINED, Record
 @dataclass(frozen=True, eq=False)
 class Environment:
     head: Tensors
-    keys: Array  # (views, K) of unit length; none for a checkpoint imported without samples
-    mean_key: Array  # (K,), not normalised, for the paper's choice of head
+    embeddings: Array  # (views, K) of unit length; none for a checkpoint imported without samples
+    mean_embedding: Array  # (K,), not normalised, for the paper's choice of head
     calibration: Array
 
     @classmethod
@@ -27,13 +27,13 @@ class Environment:
 
     def encode(self) -> bytes:
         own: Tensors = {
-            "keys": self.keys.astype(np.float16),
-            "mean_key": self.mean_key.astype(np.float32),
+            "keys": self.embeddings.astype(np.float16),
+            "mean_key": self.mean_embedding.astype(np.float32),
             "calibration": self.calibration.astype(np.float32),
         }
         return tensors.encode(own | tensors.prefixed(self.head, "head."))
 
 
-def encoder_source(store: Store, backbone: str, encoder: str, weights_folder: str) -> EncoderSource:
-    trained_file = "" if encoder == PRETRAINED else str(store.verified_file(encoder))
-    return EncoderSource(backbone, weights_folder, trained_file)
+def encoder_source(store: Store, record: Record, weights_folder: str) -> EncoderSource:
+    trained = "" if record.encoder == PRETRAINED else str(store.verified_file(record.encoder))
+    return EncoderSource(record.backbone, weights_folder, trained)

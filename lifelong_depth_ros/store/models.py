@@ -8,18 +8,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import datetime, timezone
+from functools import cache
 from pathlib import Path
 
 from lifelong_depth_ros.arrays import Tensors
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.model.backbones import DEFAULT_BACKBONE, Backbone, backbone_named
+from lifelong_depth_ros.model.backbones import ASSETS, BACKBONES, DEFAULT_BACKBONE, backbone_named
+from lifelong_depth_ros.model.weights import default_backbone
+from lifelong_depth_ros.settings import AUTO, ComputeSettings
 from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.files import locked, sync_folder, write_atomically
 from lifelong_depth_ros.store.records import STARTER, Manifest, Record, check_name
 
 FORMAT = 2
 VERSIONS_KEPT = 4
-STARTER_PACK = Path(__file__).parents[1] / "assets" / "indoor.environment"
 
 
 class Store:
@@ -38,7 +40,7 @@ class Store:
                 )
             manifest = Manifest(**content)
             manifest.history = {
-                check_name(name): [Record.parse(record) for record in records]
+                check_name(name): [Record.parse(record, manifest.backbone) for record in records]
                 for name, records in content["history"].items()
             }
         except FileNotFoundError:
@@ -57,21 +59,25 @@ class Store:
             return None
         return status.st_ino, status.st_mtime_ns
 
-    def backbone(self, wanted: str = "auto", manifest: Manifest | None = None) -> Backbone:
-        own = (manifest or self.manifest()).backbone
-        if own and wanted not in ("auto", own):
+    def manifest_for(self, compute: ComputeSettings) -> Manifest:
+        """With the backbone that a new store would get. `compute.device` is cpu or cuda:N."""
+        manifest, wanted = self.manifest(), compute.backbone
+        if wanted == AUTO:
+            wanted = manifest.backbone or default_backbone(compute.device, compute.weights)
+        if manifest.backbone not in ("", backbone_named(wanted).name):
             raise DepthError(
-                f"The store {self.path} uses the {own} encoder, not {wanted}. Use another store."
+                f"The store {self.path} uses the {manifest.backbone} encoder, not {wanted}. Use "
+                "another store."
             )
-        return backbone_named(own or (DEFAULT_BACKBONE if wanted == "auto" else wanted))
+        return replace(manifest, backbone=wanted)
 
     def environments(self, manifest: Manifest | None = None) -> dict[str, Record]:
         """The active version of each environment, the packaged starter included."""
         manifest = manifest or self.manifest()
         active = {name: records[-1] for name, records in manifest.history.items() if records}
-        suits_starter = manifest.backbone in ("", DEFAULT_BACKBONE) and STARTER_PACK.exists()
-        if suits_starter and not manifest.starter_forgotten and STARTER not in active:
-            active[STARTER] = starter_record()
+        starter = _starters().get(manifest.backbone or DEFAULT_BACKBONE)
+        if starter and not manifest.starter_forgotten:
+            active.setdefault(STARTER, starter)
         return dict(sorted(active.items()))
 
     def require(self, name: str, manifest: Manifest | None = None) -> Record:
@@ -85,8 +91,9 @@ class Store:
 
     def verified_file(self, digest: str) -> Path:
         path = self.file(digest)
-        if not path.exists() and STARTER_PACK.exists() and digest == starter_record().head:
-            return STARTER_PACK
+        for name, starter in () if path.exists() else _starters().items():
+            if starter.head == digest:
+                return ASSETS / BACKBONES[name].starter
         if not path.exists() or tensors.digest(path.read_bytes()) != digest:
             owners = ", ".join(
                 repr(name)
@@ -115,8 +122,7 @@ class Store:
         `prepare` is given the new version just before that becomes active.
         """
         with self._editing() as manifest:
-            self.backbone(backbone, manifest)
-            manifest.backbone = backbone
+            manifest.backbone = manifest.backbone or backbone
             current = self.environments(manifest)
             for name in records:
                 if based_on is not None and current.get(name) != based_on.get(name):
@@ -129,7 +135,14 @@ class Store:
             now = datetime.now(timezone.utc).isoformat(timespec="seconds")
             for name, record in records.items():
                 versions = manifest.history.setdefault(check_name(name), [])
-                versions.append(replace(record, version=manifest.version, created=now))
+                versions.append(
+                    replace(
+                        record,
+                        version=manifest.version,
+                        created=now,
+                        backbone=record.backbone or backbone,
+                    )
+                )
                 del versions[:-VERSIONS_KEPT]
         return manifest.version
 
@@ -205,9 +218,15 @@ class Store:
             sync_folder(self.path)
 
 
-def starter_record() -> Record:
-    description = tensors.read(STARTER_PACK, "Reinstall lifelong_depth_ros.", only=("keys",))[1]
-    return replace(Record.parse(description["record"]), origin="starter", version=0)
+@cache
+def _starters() -> dict[str, Record]:
+    found = {}
+    for name, backbone in BACKBONES.items():
+        if (path := ASSETS / backbone.starter).is_file():
+            description = tensors.read(path, "Reinstall lifelong_depth_ros.", only=("keys",))[1]
+            record = Record.parse(description["record"], name)
+            found[name] = replace(record, origin="starter", version=0)
+    return found
 
 
 def unknown_environment(name: str, known: Iterable[str]) -> DepthError:

@@ -14,26 +14,27 @@ REMEDY = "Export it again."
 
 def export_pack(store: Store, name: str, path: Path) -> None:
     record = store.require(name)
-    description = {"name": name, "backbone": store.backbone().name, "record": asdict(record)}
-    write_atomically(path, tensors.encode(store.read(record.head), **description))
+    description = {"name": name, "backbone": record.backbone, "record": asdict(record)}
+    write_atomically(
+        path, tensors.encode(store.read(record.head), format=tensors.FORMAT, **description)
+    )
 
 
 def import_pack(store: Store, path: Path, name: str = "") -> str:
     """Returns the environment's name. An existing one keeps its old version for rollback."""
     content, description = tensors.read(path, REMEDY)
     try:
-        record, backbone = Record.parse(description["record"]), description["backbone"]
+        record = Record.parse(description["record"], description["backbone"])
         name = check_name(name or description["name"])
     except (KeyError, TypeError, ValueError) as error:
         raise DepthError(f"{path} is not an environment file. {REMEDY}") from error
     head = tensors.encode(content)
     if tensors.digest(head) != record.head:
         raise DepthError(f"{path} is damaged: its checksum does not match. {REMEDY}")
-    store.backbone(backbone)
     if record.encoder != PRETRAINED and not store.file(record.encoder).exists():
         raise DepthError(
             f"{path} needs an encoder that was trained in another store ({record.encoder[:8]}). "
             "Copy that whole store instead, or learn the environment with the freeze strategy."
         )
-    store.commit(backbone, {name: replace(record, origin="import")}, [head])
+    store.commit(record.backbone, {name: replace(record, origin="import", losses={})}, [head])
     return name

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from lifelong_depth_ros.errors import DepthError
+from lifelong_depth_ros.model.backbones import backbone_named
 
 STARTER = "indoor"
 PRETRAINED = "pretrained"
@@ -33,7 +34,7 @@ def check_name(name: str) -> str:
 class Record:
     """One version of one environment."""
 
-    head: str  # digest of the file with its head, routing keys and calibration
+    head: str  # digest of the file with its head, routing embeddings and calibration
     encoder: str  # PRETRAINED, or the digest of a trained encoder's file
     pixels: int  # area of the network's input
     origin: str  # starter, import, or the strategy that learned it
@@ -43,11 +44,12 @@ class Record:
     protection: float = 10.0
     scores: dict[str, float | None] = field(default_factory=dict)  # on held-out samples
     camera: tuple[float, ...] = ()  # fx, fy, cx, cy as shares of the image's width and height
+    backbone: str = ""  # format 1 left that to the manifest
     losses: Losses = field(default_factory=dict)
     one_line: bool = False  # whether the scores are for a LaserScan's line only
 
     @classmethod
-    def parse(cls, content: dict[str, Any]) -> "Record":
+    def parse(cls, content: dict[str, Any], backbone: str) -> "Record":
         """Raises TypeError or ValueError unless every field is of its kind."""
         record = cls(**content)
         digests = [record.head] + [record.encoder] * (record.encoder != PRETRAINED)
@@ -59,6 +61,7 @@ class Record:
         return replace(
             record,
             origin=str(record.origin),
+            backbone=backbone_named(record.backbone or backbone).name,
             created=str(record.created),
             version=int(record.version),
             samples=int(record.samples),

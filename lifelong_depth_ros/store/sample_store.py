@@ -77,25 +77,25 @@ class SampleStore:
         replay: Sequence[SampleSource],
         held_out: Sequence[SampleSource],
         replay_room: int,
-        keys: Array | None = None,
+        embeddings: Array | None = None,
     ) -> None:
         """Adds a visit's samples. Visits share the room equally, and none is ever pushed out.
 
-        As `Store.commit`'s `prepare`, it takes effect with the version or not at all. `keys`, one
-        for each of `replay`, choose the most varied; without them the choice is evenly spread.
+        As `Store.commit`'s `prepare`, it takes effect with the version or not at all. With an
+        embedding for each of `replay`, the most varied stay; otherwise the choice is evenly spread.
         """
         self._settle(name)
         root = self._root(name)
-        for kind, new, room, least, new_keys in (
-            ("replay", replay, replay_room, 1, keys),
+        for kind, new, room, least, described in (
+            ("replay", replay, replay_room, 1, embeddings),
             ("held_out", held_out, HELD_OUT_ROOM, MIN_HELD_OUT_OF_VISIT, None),
         ):
             old = self.readable(root / kind)
             visits = [list(files) for _, files in itertools.groupby(old, lambda file: file.visit)]
             *shares, count = fair_shares([*map(len, visits), len(new)], room, least)
             chosen = evenly(new, count)
-            if new_keys is not None:
-                chosen = [new[index] for index in most_varied(unit_length(new_keys), count)]
+            if described is not None:
+                chosen = [new[index] for index in most_varied(unit_length(described), count)]
             for index, sample in enumerate(chosen):
                 self.add(sample, root / kind / f"{version:08d}-{index:06d}{SUFFIX}")
             for files, share in zip(visits, shares, strict=True):

@@ -13,7 +13,9 @@ from lifelong_depth_ros.arrays import Tensors
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.sensors.limits import check_file_size
 
-FORMAT = 1
+# A file states the oldest format that can hold it, since digests include that number.
+FORMAT = 2
+MAX_BYTES = 2 << 30
 
 
 def digest(data: bytes) -> str:
@@ -21,13 +23,13 @@ def digest(data: bytes) -> str:
 
 
 def encode(tensors: Tensors, **description: Any) -> bytes:
-    metadata = {"lifelong_depth": json.dumps({"format": FORMAT, **description})}
+    metadata = {"lifelong_depth": json.dumps({"format": 1, **description})}
     whole = {name: np.require(tensor, requirements="C") for name, tensor in tensors.items()}
     return safetensors.numpy.save(whole, metadata)
 
 
 def read(path: Path, remedy: str, only: tuple[str, ...] = ()) -> tuple[Tensors, dict[str, Any]]:
-    check_file_size(path, path.stat().st_size)
+    check_file_size(path, path.stat().st_size, MAX_BYTES)
     try:
         with safe_open(path, "numpy") as file:
             description = json.loads((file.metadata() or {})["lifelong_depth"])

@@ -192,8 +192,8 @@ class Judge:
         dataset, checked = self.dataset, candidate.models[self.name].validation
         old = checked.model.environment
         head, embeddings = trained.learn_more(old.head, dataset.ending)
-        embeddings = _environment(head, embeddings, old.embeddings).embeddings
-        model = replace(checked.model, environment=replace(old, head=head, embeddings=embeddings))
+        views = _environment(head, embeddings, old.embeddings).embeddings
+        model = replace(checked.model, environment=replace(old, head=head, embeddings=views))
         (now,) = self.validator.validate([model], dataset.held_out, dataset.earlier_held_out)
         before = replace(checked, predictions=checked.new.predictions[: len(now.new.predictions)])
         final = Checked(replace(checked, model=model), self._losses(now))

@@ -101,7 +101,7 @@ def main() -> None:
         wide = image.shape[1::-1] == WIDE
         pixels = random.choice(backbone.pixels, p=(0, 1, 0) if wide else (0.15, 0.7, 0.15))
         size = backbone.input_size(WIDE if wide else (4, 3), int(pixels))
-        engine, grid = pool.get(source, size), [side // backbone.cell for side in size]
+        engine, grid = pool.get(source, size), [side // backbone.stride for side in size]
         embeddings.append(unit_length(engine.encode(resize(image, size))))
         features = on_host(engine.features())[0]
         frames.append(pooled(features.reshape(*grid[::-1], -1)))

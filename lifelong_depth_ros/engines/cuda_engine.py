@@ -84,11 +84,12 @@ class CudaEngine:
         return features
 
     def decode(self, head: Tensors, rays: Array, with_sigma: bool) -> Maps:
-        if head is not self._loaded or rays is not self._loaded_rays:
-            with _GPU, torch.cuda.stream(self._stream):
+        with _GPU, torch.cuda.stream(self._stream):
+            if head is not self._loaded:
                 self._head.load_state_dict({k: torch.tensor(v) for k, v in head.items()})
+            if rays is not self._loaded_rays:
                 self._rays.copy_(torch.tensor(rays[None]))
-            self._loaded, self._loaded_rays = head, rays
+        self._loaded, self._loaded_rays = head, rays
         self._replay(self._decode[with_sigma])
         log_depth, log_sigma, validity = self._maps.numpy().copy()
         return Maps(log_depth, log_sigma if with_sigma else None, validity)

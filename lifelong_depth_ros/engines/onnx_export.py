@@ -35,10 +35,9 @@ def export_onnx(
     size = backbone.input_size(camera.size, record.pixels)
     encoder = load_encoder(source)
     encoder.specialise(size)
-    head = load_head(backbone, Environment.read(store, record).head)
-    network = _Network(
-        encoder, head, torch.tensor(rays(camera.resized(*size), backbone.cell)[None])
-    )
+    environment = Environment.read(store, record)
+    grid = rays(environment.mounted(camera).resized(*size), backbone.cell)
+    network = _Network(encoder, load_head(backbone, environment.head), torch.tensor(grid[None]))
     image = torch.zeros(1, size[1], size[0], 3)
     write_atomically(
         path, to_onnx(network, {"image": image}, ["depth", "raw_uncertainty", "support"])

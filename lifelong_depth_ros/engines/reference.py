@@ -1,6 +1,7 @@
 """Plain torch in full precision: what every engine must agree with before it is used."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -12,6 +13,7 @@ from lifelong_depth_ros.model.networks import load_encoder, load_head, weights_o
 from lifelong_depth_ros.model.rays import rays
 from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.sensors.camera import Camera
+from lifelong_depth_ros.sensors.mounting import Mounting
 
 # Relative error of features. Sound int8 engines show about 0.1, and broken ones several times that.
 TOLERANCES = {"int8": 0.2, "half": 0.08, "full": 0.005}
@@ -53,12 +55,15 @@ class Reference:
         """No two tensors are equal, since the exporter would merge them."""
         random = np.random.default_rng(seed)
         return {
-            name: (value + 0.01 * random.random(value.shape)).astype(value.dtype)
+            name: (value + 0.01 * random.random(value.shape) + (name == "mounted")).astype(
+                value.dtype
+            )
             for name, value in weights_of(load_head(self._backbone)).items()
         }
 
     def _rays(self, number: int) -> Array:
-        return rays(Camera.centred(*self._size, self._size[0] * 2 / 2.5**number), self._backbone.cell)
+        camera = Camera.centred(*self._size, self._size[0] * 2 / 2.5**number)
+        return rays(replace(camera, mounting=Mounting(1 + number, 0.1)), self._backbone.cell)
 
     @torch.no_grad()
     def disagreement(self, engine: Engine) -> float:

@@ -1,4 +1,4 @@
-"""The floor in a depth or label map, as a check on the mounting that tf gives."""
+"""The floor in a depth or label map, as a check on the mounting or in place of one."""
 
 import math
 from collections import deque
@@ -15,7 +15,8 @@ NEAR = 0.6  # of the way from the horizon to the lowest labels, where the near f
 TOLERANCE, MIN_SHARE = 0.03, 0.6  # of depth, and of the near points that must lie within it
 MAX_TILT_RAD = math.radians(25)
 # Any three points may be on the floor, so fixed draws are as good as fresh ones.
-TRIPLES = np.random.default_rng(0).random((48, 3))
+TRIPLES = np.random.default_rng(0).random((400, 3))
+MIN_VISIBLE, MAX_UNAIDED_TILT_RAD, MAX_UNAIDED_ROLL = 0.04, math.radians(30), 0.12
 
 WINDOW, ENOUGH_VIEWS, PERSISTENT = 30, 12, 0.85
 NEW_VIEW = 0.04  # mean change of log depth
@@ -49,13 +50,48 @@ def fit_floor(depth: Array, camera: Camera) -> Mounting | None:
     return None if plane is None else Mounting.from_down(1 / np.linalg.norm(plane), plane)
 
 
-def _dominant_plane(points: Array, down: Array) -> Array | None:
-    """RANSAC for `points @ plane == 1` among the planes that could be a floor."""
-    a, b, c = points[(TRIPLES * len(points)).astype(int).T]
+def find_floor(depth: Array, camera: Camera) -> Mounting | None:
+    """The same without tf, for a roughly upright camera: the largest plane with nothing below."""
+    rows, columns = np.nonzero(depth)
+    rows, columns = (index[:: len(index) // 1500 + 1] for index in (rows, columns))
+    rays = [(columns - camera.cx) / camera.fx, (rows - camera.cy) / camera.fy, np.ones(len(rows))]
+    points = np.stack(rays, -1) * depth[rows, columns, None]
+    if np.count_nonzero(low := rays[1] > 0.1) < MIN_POINTS:
+        return None
+    planes = _planes_through(points[low], TRIPLES)
+    down = planes / np.linalg.norm(planes, axis=1, keepdims=True)
+    planes = planes[
+        (down[:, 1] > math.cos(MAX_UNAIDED_TILT_RAD)) & (np.abs(down[:, 0]) < MAX_UNAIDED_ROLL)
+    ]
+    # Far away, even a road falls off a plane.
+    reach = np.einsum("pi,ni->pn", planes, points)
+    fits, below = np.abs(reach - 1) < TOLERANCE, (reach > 1 + 3 * TOLERANCE) & low
+    shares = fits.mean(1) * (below.mean(1) < 0.02)
+    if shares.max(initial=0) < MIN_VISIBLE:
+        return None
+    floor = points[fits[shares.argmax()]]
+    plane = np.linalg.lstsq(floor, np.ones(len(floor)), rcond=None)[0]
+    height_m = 1 / np.linalg.norm(plane)
+    # A slice through a wall is a line, which lies in many planes.
+    breadth = np.linalg.svd(floor - floor.mean(0), compute_uv=False)[1] / len(floor) ** 0.5
+    return Mounting.from_down(height_m, plane) if breadth > 0.11 * height_m else None
+
+
+def _planes_through(points: Array, draws: Array) -> Array:
+    """A plane through each three of the points, such that `point @ plane == 1` on it."""
+    a, b, c = points[(draws * len(points)).astype(int).T]
     normals = np.cross(b - a, c - a)
     with np.errstate(divide="ignore", invalid="ignore"):
-        planes = normals / (normals * a).sum(1, keepdims=True)
-        fits = np.abs(np.einsum("pi,ni->pn", planes, points) - 1) < TOLERANCE
+        planes = np.nan_to_num(normals / (normals * a).sum(1, keepdims=True), posinf=0, neginf=0)
+    return np.asarray(planes + 1e-12)
+
+
+def _dominant_plane(points: Array, down: Array) -> Array | None:
+    """RANSAC for `points @ plane == 1` among the planes that could be a floor."""
+    fits = (
+        np.abs(np.einsum("pi,ni->pn", _planes_through(points, TRIPLES[:48]), points) - 1)
+        < TOLERANCE
+    )
     inliers = fits[fits.sum(1).argmax()]
     if inliers.mean() < MIN_SHARE:
         return None

@@ -12,7 +12,8 @@ from lifelong_depth_ros.engines.devices import resolve_device
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.inference.gate import COVERED, Estimate, Gate
 from lifelong_depth_ros.inference.models import Models, View
-from lifelong_depth_ros.model.metres import Buffers, to_metres
+from lifelong_depth_ros.inference.stream import MountingCheck
+from lifelong_depth_ros.model.metres import Buffers, Maps, to_metres
 from lifelong_depth_ros.model.rays import rays
 from lifelong_depth_ros.model.routing import CLEARLY_KNOWN, Router
 from lifelong_depth_ros.sensors.camera import Camera
@@ -42,7 +43,7 @@ class Estimator:
         self.store = Store(StoreSettings(os.fspath(store)).path)
         self._compute = ComputeSettings(resolve_device(device), weights, precision, backbone)
         self._by_mean = EstimateSettings(routing=routing).routing == "mean"
-        self._router, self.gate = Router(), Gate()
+        self._router, self.gate, self._mounting_check = Router(), Gate(), MountingCheck()
         self._size: tuple[int, int] | None = None
         self._refreshing = threading.Lock()
         self._revision = self.store.revision()
@@ -106,7 +107,7 @@ class Estimator:
 
     def reset(self) -> None:
         """Forgets the earlier frames, before one that is unrelated to them."""
-        self._router, self.gate = Router(), Gate()
+        self._router, self.gate, self._mounting_check = Router(), Gate(), MountingCheck()
 
     def estimate(
         self, image: Array, camera: Camera, uncertainty: bool = True, out: Buffers | None = None
@@ -147,23 +148,34 @@ class Estimator:
             return Estimate.unknown(camera.size, fault or why)
 
         environment, (engine, distance) = models.environments[name], view.encode_for(name)
-        grid = rays(
-            upright.resized(*models.input_size(name, upright.size)), models.backbone(name).cell
+        small, cell = (
+            upright.resized(*models.input_size(name, upright.size)),
+            models.backbone(name).cell,
         )
-        maps = engine.decode(environment.head, grid, uncertainty)
+
+        def decode(camera: Camera, with_sigma: bool = False) -> Maps:
+            return engine.decode(environment.head, rays(camera, cell), with_sigma)
+
+        floor_fault = self._mounting_check.fault(environment, small, decode)
+        if floor_fault and environment.mounting is None:
+            small = small.unmounted()  # such a head does as well without
+        maps, picture = decode(environment.mounted(small), uncertainty), view.picture(name)
         depth, sigma = to_metres(
-            maps,
-            environment.calibration,
-            distance,
-            upright.size,
-            models.backbone(name).sharp_edges,
-            out,
+            maps, environment.calibration, distance, upright.size, environment.edges, picture, out
         )
         depth, sigma = turned(depth, -turns), None if sigma is None else turned(sigma, -turns)
         if distance > 1:
             doubt = f"The scene is unlike {name!r}; its metres may be far off."
         record = models.records[name]
-        estimate = Estimate(depth, sigma, name, max(0.0, 1 - distance), record.version, doubt)
+        estimate = Estimate(
+            depth,
+            sigma,
+            name,
+            max(0.0, 1 - distance),
+            record.version,
+            doubt or floor_fault,
+            floor_fault=floor_fault,
+        )
         cover = None if cover is None else np.rot90(cover, -turns).copy()
         return gate.check_depth(estimate, camera, cover, record.camera)
 

@@ -47,6 +47,7 @@ class Estimate:
     version: int = 0
     warning: str = ""
     withheld: bool = False  # all of the depth is NaN, and the warning says why
+    floor_fault: str = ""  # how the floor keeps disagreeing with tf, if it does
     ungated: "Estimate | None" = None  # what was withheld, if a range sensor could clear it
 
     @classmethod

@@ -138,14 +138,21 @@ class View:
 
     def __init__(self, models: Models, image: Array, camera: Camera) -> None:
         self._models, self._image, self._camera = models, image, camera
+        self._pictures: dict[Size, Array] = {}
         self._embeddings: dict[int, Array] = {}  # by engine
         self._routing: dict[tuple[str, str], Array] = {}  # by encoder
+
+    def picture(self, name: str) -> Array:
+        """The rectified image, as the encoder of `name` takes it."""
+        size = self._models.input_size(name, self._camera.size)
+        if size not in self._pictures:
+            self._pictures[size] = rectify(self._image, self._camera, size)
+        return self._pictures[size]
 
     def _encode(self, name: str) -> tuple[Engine, Array]:
         engine = self._models.engine(name, self._camera.size)
         if id(engine) not in self._embeddings:
-            size = self._models.input_size(name, self._camera.size)
-            self._embeddings[id(engine)] = engine.encode(rectify(self._image, self._camera, size))
+            self._embeddings[id(engine)] = engine.encode(self.picture(name))
         return engine, self._embeddings[id(engine)]
 
     def _distance(self, name: str, unit: Array) -> float:
@@ -159,8 +166,8 @@ class View:
     def patches(self, name: str) -> Any:
         """A transformer's features as (rows, columns, channels)."""
         width, height = self._models.input_size(name, self._camera.size)
-        cell = self._models.backbone(name).cell
-        return self._encode(name)[0].features().reshape(height // cell, width // cell, -1)
+        side = self._models.backbone(name).stride
+        return self._encode(name)[0].features().reshape(height // side, width // side, -1)
 
     def leave_out(self, name: str, cover: Array) -> None:
         """Recognises the scene by its uncovered part. An embedding is the last block's mean."""

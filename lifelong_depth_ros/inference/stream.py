@@ -1,20 +1,25 @@
-"""Faults that show only from one frame to the next: a stuck camera, or a changed calibration."""
+"""Faults that show only from one frame to the next: a stuck camera, or a wrong geometry."""
 
 import math
 from collections import deque
+from collections.abc import Callable
 
 import cv2
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.evidence.floor import FloorCheck
+from lifelong_depth_ros.model.metres import Maps
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.frames import Frame, has_moved
+from lifelong_depth_ros.store.environments import Environment
 
 # A coarse clock or a driver that doubles its frames repeats fewer times than this.
 MAX_REPEATS = 4
 MOTION_WINDOW_NS = 10**9  # short enough that a parked robot's odometry does not drift
 SAME_FOCAL, MAX_FOCAL_CHANGE, MAX_DISTORTION_CHANGE = 0.01, 0.05, 0.05
 THUMBNAIL_WIDTH, MIN_ZOOM_CORRELATION = 96, 0.75
+FLOOR_EVERY = 8  # frames
 
 REPEATED_STAMP = "The camera repeats a stamp, so its images may be old. Check the driver's clock."
 IDENTICAL = "The camera sends identical images. Unless it is a parked simulator, it has frozen."
@@ -57,6 +62,27 @@ class RepeatCheck:
     @property
     def warning(self) -> str:
         return IDENTICAL if self._same_pixels >= MAX_REPEATS else ""
+
+
+class MountingCheck:
+    """A head puts the floor where tf says, so now and then it is asked without being told."""
+
+    def __init__(self) -> None:
+        self._environment: Environment | None = None
+        self._floor, self._frames, self._fault = FloorCheck(), 0, ""
+
+    def fault(
+        self, environment: Environment, camera: Camera, decode: Callable[[Camera], Maps]
+    ) -> str:
+        if camera.mounting is None:
+            return ""
+        if environment is not self._environment:
+            self._environment, self._floor, self._fault = environment, FloorCheck(), ""
+        self._frames += 1
+        if self._frames % FLOOR_EVERY == 0:
+            self._floor.add(np.exp(decode(camera.unmounted()).log_depth), camera)
+            self._fault = self._floor.disagreement()
+        return self._fault
 
 
 class CalibrationCheck:

@@ -6,19 +6,19 @@ import numpy as np
 
 from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.learning.validation import Validation
-from lifelong_depth_ros.model.metres import DISTANCE_OFFSET, relative_sigma
+from lifelong_depth_ros.model.metres import relative_sigma
 
 # What the cues' weights are pulled towards, and the least they may be: a few stretches of one
-# drive cannot disprove that errors grow where labels are rare and in unfamiliar scenes.
-PRIOR = np.array([0, 0.6, 0.1, 0.1, 0.8, 0.5])
-FLOOR = np.array([-np.inf, 0, 0, -np.inf, 0.5, 0.4])
-# Held-out views this near the learned ones hide how fast errors grow farther away. Without the
-# ground to fall back on, that is fast.
-NEAR_DISTANCE, UNGROUNDED_FLOOR = 0.2, 0.9
-PULL = np.array([0, 1, 1, 1, 1, 1]) * 0.02
+# drive cannot disprove that errors grow where labels are rare.
+PRIOR = np.array([0, 0.8, 0.05, 0.1, 0.8, 0])
+FLOOR = np.array([-np.inf, 0, 0, 0, 0.5, 0])
+PULL = np.array([0, 1, 1, 1, 1, 50]) * 0.02
+# How fast errors grow with the distance from the learned views, which held-out views are too near
+# to tell. With the ground to fall back on, they hardly do.
+GROWTH_MOUNTED, GROWTH_FREE = 0.12, 0.7
 # A little above a normal distribution's 68% and 95%, since held-out frames share their day and
 # light with the training frames.
-COVERAGE_AT_SIGMAS = {1.0: 0.72, 1.96: 0.93}
+COVERAGE_AT_SIGMAS = {1.0: 0.70, 1.96: 0.92}
 MOST_GAIN = 0.25  # the least share of its error that a head is believed to have kept on one line
 
 
@@ -43,10 +43,9 @@ def inherited(validation: Validation, teacher: Validation) -> Array:
     return calibration
 
 
-def fitted(validation: Validation, level: bool) -> Array:
-    """`level` is whether the camera keeps its height and angle above the ground."""
+def fitted(validation: Validation) -> Array:
     layers, errors, visits = [], [], []
-    for item in validation.predictions:
+    for item in validation.predictions + validation.at_dusk:
         known = np.isfinite(item.depth)
         layers.append(item.labels.pick(validation.cues(item)).T[known])
         errors.append(np.abs(item.labels.truth / item.depth - 1)[known])
@@ -55,15 +54,15 @@ def fitted(validation: Validation, level: bool) -> Array:
     if not len(error):
         return validation.model.environment.calibration
 
-    weights, floor = PRIOR.copy(), FLOOR.copy()
-    if not level and np.median(cues[:, -1]) < math.log(NEAR_DISTANCE + DISTANCE_OFFSET):
-        floor[-1] = UNGROUNDED_FLOOR
+    prior, floor = PRIOR.copy(), FLOOR.copy()
+    prior[-1] = floor[-1] = GROWTH_MOUNTED if validation.model.environment.mounting else GROWTH_FREE
+    weights = prior.copy()
     # Fisher scoring of a Laplace likelihood whose log scale is linear in the cues.
     information = cues.T @ cues / len(error) + np.diag(PULL)
     for _ in range(12):
         weights[0] += np.log(np.mean(error * np.exp(-cues @ weights)))
         surprise = error * np.exp(-cues @ weights) - 1
-        gradient = cues.T @ surprise / len(error) - PULL * (weights - PRIOR)
+        gradient = cues.T @ surprise / len(error) - PULL * (weights - prior)
         weights = np.maximum(weights + 0.7 * np.linalg.solve(information, gradient), floor)
     in_sigmas = error * np.exp(-cues @ weights)
     visit = np.concatenate(visits)

@@ -3,15 +3,16 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
 from lifelong_depth_ros.arrays import Item, evenly
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.evidence.floor import FloorCheck
+from lifelong_depth_ros.evidence.floor import FloorCheck, find_floor
 from lifelong_depth_ros.sensors.camera import Camera
-from lifelong_depth_ros.sensors.frames import SampleSource
+from lifelong_depth_ros.sensors.frames import Sample, SampleSource
+from lifelong_depth_ros.sensors.mounting import Mounting
 
 Samples = Sequence[SampleSource]
 MIN_SAMPLES, PROBES = 16, 24
@@ -19,6 +20,8 @@ HELD_SHARE, MIN_HELD, MAX_HELD, STRETCH = 0.12, 6, 300, 30
 OUTDOOR_FROM_M = 15.0
 ONE_LINE_SHARE = 0.15  # of the image's height
 MAX_LEVEL_SPREAD = 0.06  # of log depth at the lowest labels
+MIN_FLOOR_SHARE = 0.55  # of the samples. If fewer show a floor, it is often a table
+STEADY_HEIGHT, STEADY_RAD = 0.04, math.radians(1.5)
 
 
 @dataclass(frozen=True)
@@ -31,17 +34,20 @@ class Profile:
     top_ray: float  # y/z of the highest labels, or -inf if they reach the image's top
     one_line: bool  # the labels are a LaserScan's, or cover as little of the image's height
     level: bool  # the camera keeps its height and angle above the ground
+    height_m: float | None  # the camera's usual one, by tf or by the floor; None if neither tells
+    mounting: Mounting | None  # if that is steady
     floor_fault: str  # how the floor in the labels disagrees with tf, if it does
 
     @classmethod
     def of(cls, sources: Samples) -> "Profile":
         cameras, depths, tops, top_rays, spans, lowest = [], [], [], [], [], []
-        floor = FloorCheck()
+        floor, mountings = FloorCheck(), []
         for sample in (source.sample() for source in evenly(sources, PROBES)):
             camera, rows = sample.camera, np.flatnonzero(sample.depth.any(1))
             if len(rows):
                 bottom = sample.depth[rows[-1] - np.ptp(rows) // 5 :]
                 floor.add(sample.depth, camera)
+                mountings.append(camera.mounting or find_floor(sample.depth, camera))
                 cameras.append(camera)
                 depths.append(sample.depth[sample.depth > 0][::7])
                 tops.append(rows[0] / camera.height)
@@ -53,15 +59,37 @@ class Profile:
         one_line, metres = bool(np.median(spans) < ONE_LINE_SHARE), np.concatenate(depths)
         # The ground before a wheeled robot keeps its distance.
         spread = np.median(np.abs(np.array(lowest) - np.median(lowest)))
+        height_m, steady = _usual_mounting([] if floor.disagreement() else mountings)
         return cls(
             Counter(camera.unmounted() for camera in cameras).most_common(1)[0][0],
             float(np.median(metres)),
             bool(np.quantile(metres, 0.95) > OUTDOOR_FROM_M),
             -math.inf if min(tops) < 0.1 else float(min(top_rays)),
             one_line,
-            not one_line and bool(spread < MAX_LEVEL_SPREAD),
+            bool(steady or (not one_line and spread < MAX_LEVEL_SPREAD)),
+            height_m,
+            steady,
             floor.disagreement(),
         )
+
+    def mounted(self, sample: Sample, is_new: bool) -> Sample:
+        """With the mounting to learn it with. A tf that the floor contradicts is ignored."""
+        camera, mounting = sample.camera, None
+        if self.height_m is not None:
+            # On an earlier visit, the camera may have been mounted otherwise.
+            mounting = camera.mounting or (self.mounting if is_new else None)
+            mounting = mounting or find_floor(sample.depth, camera)
+        return replace(sample, camera=replace(camera, mounting=mounting))
+
+
+def _usual_mounting(mountings: Sequence[Mounting | None]) -> tuple[float | None, Mounting | None]:
+    found = np.array([astuple(mounting) for mounting in mountings if mounting])
+    if len(found) <= MIN_FLOOR_SHARE * len(mountings):
+        return None, None
+    usual = np.median(found, 0)
+    spread = np.median(np.abs(found - usual), 0)
+    is_steady = (spread < (STEADY_HEIGHT * usual[0], STEADY_RAD, STEADY_RAD)).all()
+    return float(usual[0]), Mounting(*usual.tolist()) if is_steady else None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,21 +13,22 @@ from torch import Tensor
 
 from lifelong_depth_ros.arrays import Array, Tensors, evenly
 from lifelong_depth_ros.learning import losses
-from lifelong_depth_ros.learning.augmentation import Augmenter
 from lifelong_depth_ros.learning.dataset import Dataset, Samples
 from lifelong_depth_ros.learning.feature_cache import Batch, FeatureCache
 from lifelong_depth_ros.learning.method import Method, Trained
 from lifelong_depth_ros.learning.muon import Muon
+from lifelong_depth_ros.learning.recipes import MANY_PLACES, recipe_for
 from lifelong_depth_ros.learning.start import Start
 from lifelong_depth_ros.learning.trainer import Budget, Objective, draw, half_precision, has_bf16
-from lifelong_depth_ros.learning.views import in_parallel, label_points, make_view
-from lifelong_depth_ros.model.head import UPSCALE
+from lifelong_depth_ros.learning.views import View, augmented, in_parallel
 from lifelong_depth_ros.model.networks import load_head, weights_of
 from lifelong_depth_ros.model.rays import log_focal, rays
+from lifelong_depth_ros.sensors.rectify import resize
 
-BATCH, POINTS = 16, 1024
-CACHE_BYTES, GPU_CACHE_SHARE = 600 << 20, 0.5
-ENCODED_PIXELS = 90e6  # of all views together, unless that leaves fewer than two for a sample
+BATCH, MIN_LABELS = 16, 20
+CACHE_BYTES, GPU_CACHE_SHARE = 480 << 20, 0.5
+MIN_ROUNDS, MAX_ROUNDS = 2, 5  # views of each sample
+STEPS_A_VIEW = 0.4
 REFILL = 64  # views at a time, once the cache is full
 BORROWED_SAMPLES = 100
 RATE, REVISIT_RATE, ENDING_RATE = 4e-3, 1.5e-3, 6e-4
@@ -42,7 +44,7 @@ class HeadTraining(Method):
         completion = objective.train(budget)
         head, learned = weights_of(objective.network), objective.learned()
         heads = [head]
-        if start.teacher and (first := start.first_weights):
+        if first := objective.blends_from:
             heads = [{k: v + share * (head[k] - v) for k, v in first.items()} for share in BLENDS]
         completion = min(completion, objective.share_encoded)
         return Trained(
@@ -78,35 +80,37 @@ class HeadObjective(Objective):
         self._profile = profile
 
         torch.manual_seed(settings.seed)
-        self.network = load_head(backbone, start.first_weights).to(self._device).train()
+        self.network: Any = load_head(backbone, start.first_weights).to(self._device).train()
         if self._teacher is None:
             lens = log_focal(profile.camera.resized(*self._size))
             self.network.start_at(profile.median_m, lens, profile.top_ray)
-        is_revisit = start.previous and start.teacher is start.previous
+        self.network.prepare(profile.height_m)
+        # Training is gentle, and may be taken back in part, unless the head's inputs have changed.
+        first, old = weights_of(self.network), self._teacher
+        goes_on = old and all(np.array_equal(first[k], old[k]) for k in ("mounted", "smoothing"))
+        self.blends_from = first if goes_on else None
+        is_revisit = goes_on and start.teacher is start.previous
         self.optimiser = Muon(self.network.parameters(), REVISIT_RATE if is_revisit else RATE)
 
         replayed = dataset.replay
         if start.teacher and not start.previous:
             replayed = evenly(start.teacher.replay, min(BORROWED_SAMPLES, len(dataset.train) // 2))
         self._samples, self._new = [*dataset.train, *replayed], range(len(dataset.train))
-        count = len(self._samples)
-        most = 2 if self._teacher else 4
-        self._rounds = min(max(round(ENCODED_PIXELS / start.pixels / count), 2), most)
+        self._replayed = range(len(dataset.train), count := len(self._samples))
         # Every sample's plain view comes first, so a short budget only costs augmented ones.
-        order = np.random.default_rng(settings.seed).permutation(count).tolist()
-        self._views = list(itertools.product(range(self._rounds), order))
+        self._order = np.random.default_rng(settings.seed).permutation(count).tolist()
+        self._views = [(0, index) for index in self._order]
         self._encoded = 0
         self._embeddings: dict[int, Array] = {}
-        self._augmenter = Augmenter()
+        self._recipe, self._rounds = MANY_PLACES, MIN_ROUNDS
         room = CACHE_BYTES
         if self._device != "cpu":
             room = min(room, int(GPU_CACHE_SHARE * (settings.gpu_memory_mb << 20)))
-        self._cache = FeatureCache(self._rounds * (count + len(dataset.ending)), room, self._device)
+        self._cache = FeatureCache(MAX_ROUNDS * (count + len(dataset.ending)), room, self._device)
 
     @property
     def usual_steps(self) -> int:
-        is_quick, count = self._teacher and not self._augmenter.dropout, len(self._samples)
-        return 40 + count // 2 if is_quick else 120 + count * 5 // 8
+        return max(self._recipe.least_steps, round(STEPS_A_VIEW * len(self._views)))
 
     @property
     def share_encoded(self) -> float:
@@ -129,10 +133,11 @@ class HeadObjective(Objective):
                 )
 
         encode_until(len(self._samples), in_time=False)
-        self._augmenter = Augmenter.needed(
-            np.array([*self._embeddings.values()]), self._profile.level
-        )
-        self.network.dropout = self._augmenter.dropout
+        self._recipe = recipe_for(self._profile.level, np.array([*self._embeddings.values()]))
+        self.network.dropout = self._recipe.dropout
+        rounds = round(self._recipe.views / len(self._samples))
+        self._rounds = min(max(rounds, MIN_ROUNDS), MAX_ROUNDS)
+        self._views = list(itertools.product(range(self._rounds), self._order))
         encode_until(len(self._views), in_time=True)
         self._filled = self._encoded
 
@@ -150,33 +155,28 @@ class HeadObjective(Objective):
             if not round_:
                 self._embeddings[index] = embedding
             if row and self._teacher:
-                maps = self._engine.decode(self._teacher, row["rays"].numpy(), with_sigma=True)
-                # Its depth is without the lens, so that views can be spliced.
-                layers = maps.log_depth - float(row["rays"][2, 0, 0]), maps.log_sigma, maps.validity
+                maps = self._engine.decode(
+                    self._teacher, row["rays"].float().numpy(), with_sigma=True
+                )
+                layers = maps.log_depth, maps.log_sigma, maps.validity
                 row["teacher"] = torch.tensor(np.array(layers), dtype=torch.float16)
             if row:
                 self._cache.add(index, torch.as_tensor(self._engine.features())[0], row)
 
     def _view(self, which: tuple[int, int]) -> tuple[Array, Batch]:
-        """The image, and its row of the cache unless the crop has no labels."""
-        random = np.random.default_rng([self._seed, *which])
-        augmentation, flip = self._augmenter.of_view(which[0], random)
-        view = make_view(self._samples[which[1]].sample(), self._size, random, augmentation, flip)
-        if not view.depth.any():
-            return view.image, {}
-        rows, columns = (
-            np.resize(axis, POINTS) for axis in label_points(view.depth, POINTS, random)
-        )
-        grid = rays(view.camera, self._cell)
-        places = (np.stack([columns, rows], -1) + 0.5) / self._size * 2 - 1
-        shape = [UPSCALE * side for side in grid.shape[1:]]
-        return view.image, {
-            "rays": torch.tensor(grid),
-            "points": torch.tensor(places[None], dtype=torch.float32),
-            "log_depth": torch.from_numpy(np.log(view.depth[rows, columns])),
-            "reached": losses.reached(torch.from_numpy(view.depth[None]), shape)[0].half(),
-            "upright": torch.tensor([[not augmentation.roll_degrees]]),
-        }
+        """The image, and its row of the cache unless it has too few labels."""
+        random, (round_, index) = np.random.default_rng([self._seed, *which]), which
+        sample = self._samples[index].sample()
+        view = View.of(self._profile.mounted(sample, index not in self._replayed))
+        if round_:
+            other = self._samples[random.integers(len(self._samples))]
+            view = augmented(view, self._recipe, random, lambda: other.sample().image)
+        image = resize(view.image, self._size)
+        if view.labels.shape[1] < MIN_LABELS:
+            return image, {}
+        grid = rays(view.camera.resized(*self._size), self._cell)
+        row = losses.targets(view, grid, self._profile.outdoors, random)
+        return image, {name: torch.tensor(item) for name, item in row.items()}
 
     def _epoch(self) -> Array:
         """The cache's slots. New views are repeated until they make up about a third."""
@@ -195,12 +195,12 @@ class HeadObjective(Objective):
                 epoch = self._epoch()
             slots = epoch[list(draw(self._seed, step * BATCH, BATCH, len(epoch)).values())]
             random = np.random.default_rng([self._seed, step])
-            yield self._augmenter.of_batch(self._cache.batch(slots, dtype), random)
+            yield losses.varied(self._cache.batch(slots, dtype), self._recipe, random)
 
     def losses(self, batch: Batch) -> Iterator[Tensor]:
         with half_precision(self._device):
-            maps = self.network(batch["features"], batch["rays"])
-        yield losses.head_loss(maps, batch)
+            maps = self.network(batch["features"], batch["head_rays"])
+        yield losses.head_loss(maps, batch, self._recipe, self._profile)
 
     def learn_more(self, head: Tensors, samples: Samples) -> tuple[Tensors, Array]:
         self.network.load_state_dict({name: torch.tensor(value) for name, value in head.items()})

@@ -7,7 +7,7 @@ import numpy as np
 
 from lifelong_depth_ros.arrays import Array, Tensors, evenly
 from lifelong_depth_ros.learning import acceptance, calibration
-from lifelong_depth_ros.learning.dataset import Dataset, Profile, Samples
+from lifelong_depth_ros.learning.dataset import Dataset, Samples
 from lifelong_depth_ros.learning.label_checks import label_fault
 from lifelong_depth_ros.learning.method import Method, Trained
 from lifelong_depth_ros.learning.start import Start, StoredEnvironment, find_nearest
@@ -56,10 +56,11 @@ def learn(
     fault = label_fault(dataset.profile, nearest, method) if method.settings.check_labels else ""
     if fault and method.enforced:
         return Candidate(fault)
-    if dataset.profile.one_line and start.teacher and start.teacher.replay:
-        # One line cannot show the mounting, but the teacher's samples may.
-        level = Profile.of(start.teacher.replay).level
-        dataset = replace(dataset, profile=replace(dataset.profile, level=level))
+    known = start.teacher and start.teacher.model.environment.mounting
+    if known and dataset.profile.one_line and not dataset.profile.height_m:
+        # One line cannot show the mounting, but the teacher knows it.
+        profile = replace(dataset.profile, level=True, height_m=known.height_m, mounting=known)
+        dataset = replace(dataset, profile=profile)
     trained = method.train(dataset, start, budget)
     budget.report("calibrating", 0.0)
     candidate = Judge(name, dataset, start, validator).judge(trained, method.enforced)
@@ -82,7 +83,10 @@ class Judge:
         choices = [_with_head(model, head) for head in trained.heads]
         rivals = [*dict.fromkeys(filter(None, (start.previous, start.teacher)))]
         found = self.validator.validate(
-            choices + [rival.model for rival in rivals], held_out, dataset.earlier_held_out
+            choices + [rival.model for rival in rivals],
+            held_out,
+            dataset.earlier_held_out,
+            dusk=True,
         )
         self._before = dict(zip(rivals, found[len(choices) :], strict=True))
         best = max(
@@ -119,16 +123,16 @@ class Judge:
         elif replay:
             samples = evenly(replay, MAX_EMBEDDINGS)
             earlier = unit_length(self.validator.embeddings(encoder, self.start.pixels, samples))
-        return Model(
-            _environment(trained.heads[0], embeddings, earlier), encoder, self.start.pixels
-        )
+        environment = _environment(trained.heads[0], embeddings, earlier)
+        mounted = replace(environment, mounting=self.dataset.profile.mounting)
+        return Model(mounted, encoder, self.start.pixels)
 
     def _checked(self, validation: Validation) -> Checked:
         teacher, profile = self.start.teacher, self.dataset.profile
         if teacher and profile.one_line:
             weights = calibration.inherited(validation.new, self._before[teacher].new)
         else:
-            weights = calibration.fitted(validation, profile.level)
+            weights = calibration.fitted(validation)
         validation = validation.changed(calibration=weights)
         return Checked(validation, self._losses(validation))
 
@@ -178,9 +182,12 @@ class Judge:
         for other, head in zip(self.start.others, trained.other_heads, strict=True):
             pixels, samples = other.model.pixels, evenly(other.replay, MAX_EMBEDDINGS)
             embeddings = self.validator.embeddings(trained.encoder, pixels, samples)
-            model = Model(_environment(head, embeddings), trained.encoder, pixels)
+            mounting = other.model.environment.mounting
+            model = Model(
+                replace(_environment(head, embeddings), mounting=mounting), trained.encoder, pixels
+            )
             now, before = self.validator.validate([model, other.model], (), other.held_out)
-            now = now.changed(calibration=calibration.fitted(now, Profile.of(other.replay).level))
+            now = now.changed(calibration=calibration.fitted(now))
             losses = acceptance.forgetting(now, before, other.record.losses)
             candidate.models[other.name] = Checked(now, losses)
             candidate.fault = candidate.fault or acceptance.forgetting_fault(other.name, losses)

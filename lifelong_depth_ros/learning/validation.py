@@ -1,16 +1,16 @@
 """Running models on labelled samples, with the engines that will serve them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.arrays import Array, evenly
 from lifelong_depth_ros.engines.pool import EnginePool
 from lifelong_depth_ros.learning.dataset import Samples
-from lifelong_depth_ros.learning.views import in_parallel, label_points
+from lifelong_depth_ros.learning.views import at_dusk, in_parallel
 from lifelong_depth_ros.metrics import Average, Scores, score_obstacles, score_pixels
 from lifelong_depth_ros.model.metres import Maps, depth_at, relative_sigma, sigma_cues
 from lifelong_depth_ros.model.rays import rays
@@ -23,6 +23,7 @@ from lifelong_depth_ros.settings import ObstacleSettings
 from lifelong_depth_ros.store.environments import Environment
 
 POINTS = 3000
+DUSK_SAMPLES, DUSK_BRIGHTNESS, DUSK_NOISE = 24, 0.15, 3.0
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,7 @@ class Validation:
     model: Model
     predictions: list[Prediction]
     obstacles: ObstacleSettings
+    at_dusk: list[Prediction] = field(default_factory=list)  # for the error bars alone
 
     def distance(self, prediction: Prediction) -> float:
         """From the nearest learned view, with 1 as the edge of the known."""
@@ -120,27 +122,44 @@ class Validator:
         return np.array([embed(sample) for sample in _read(samples)])
 
     def validate(
-        self, models: Sequence[Model], new: Samples, kept: Samples = ()
+        self, models: Sequence[Model], new: Samples, kept: Samples = (), dusk: bool = False
     ) -> list[Validation]:
-        """Models that share an encoder and a resolution share each image's pass through it."""
         found = [Validation(model, [], self.obstacles) for model in models]
         visits = [0] * len(new) + [getattr(source, "visit", 0) for source in kept]
+        darkened = set(evenly(range(len(visits)), DUSK_SAMPLES * dusk))
         random = np.random.default_rng(0)
-        for sample, visit in zip(_read([*new, *kept]), visits, strict=True):
-            rows, columns = label_points(sample.depth, POINTS, random)
-            labels = Labels(sample.camera, rows, columns, sample.depth[rows, columns], visit)
-            embeddings = {}
-            for validation in found if len(rows) else ():
-                model, backbone = validation.model, validation.model.encoder.backbone
-                size = backbone.input_size(sample.camera.size, model.pixels)
-                engine = self.pool.get(model.encoder, size)
-                if engine not in embeddings:
-                    embeddings[engine] = engine.encode(resize(sample.image, size))
-                grid = rays(sample.camera.resized(*size), backbone.cell)
-                maps = engine.decode(model.environment.head, grid, with_sigma=True)
-                depth = labels.pick(depth_at(maps, sample.camera.size, backbone.sharp_edges))
-                validation.predictions.append(Prediction(labels, maps, depth, embeddings[engine]))
+        for index, sample in enumerate(_read([*new, *kept])):
+            labelled = np.flatnonzero(sample.depth)
+            if not len(labelled):
+                continue
+            chosen = random.choice(labelled, min(POINTS, len(labelled)), replace=False)
+            rows, columns = np.divmod(chosen, sample.camera.width)
+            labels = Labels(
+                sample.camera, rows, columns, sample.depth[rows, columns], visits[index]
+            )
+            for item, seen in zip(found, self._predict(models, sample.image, labels), strict=True):
+                item.predictions.append(seen)
+            if index in darkened:
+                image = at_dusk(sample.image, DUSK_BRIGHTNESS, DUSK_NOISE, random)
+                for item, seen in zip(found, self._predict(models, image, labels), strict=True):
+                    item.at_dusk.append(seen)
         return found
+
+    def _predict(
+        self, models: Sequence[Model], image: Array, labels: Labels
+    ) -> Iterator[Prediction]:
+        """Models that share an encoder and a resolution share the image's pass through it."""
+        embeddings, camera = {}, labels.camera
+        for model in models:
+            environment, backbone = model.environment, model.encoder.backbone
+            size = backbone.input_size(camera.size, model.pixels)
+            engine, picture = self.pool.get(model.encoder, size), resize(image, size)
+            if engine not in embeddings:
+                embeddings[engine] = engine.encode(picture)
+            grid = rays(environment.mounted(camera).resized(*size), backbone.cell)
+            maps = engine.decode(environment.head, grid, with_sigma=True)
+            depth = depth_at(maps, camera.size, environment.edges, picture)
+            yield Prediction(labels, maps, labels.pick(depth), embeddings[engine])
 
 
 def _read(samples: Samples) -> Iterator[Sample]:

@@ -20,7 +20,7 @@ class Backbone:
     head: str
     methods: tuple[str, str]  # the classes that learn by default, and by the paper's strategies
     stride: int  # input sides are multiples of this
-    cell: int  # input pixels to one position of the head
+    cell: float  # input pixels to the side of one cell of the head's maps
     pixels: tuple[int, int, int]  # input area at faster, default and finer quality
     unknown_distance: float  # a scene farther than this from every learned view is unknown
     width: int = 0  # a transformer's channels
@@ -28,7 +28,6 @@ class Backbone:
     activation_ranges: str = ""  # the asset that int8 engines are built from
     starter: str = ""  # the asset with the environment that every new store has
     head_precision: str = "full"  # the lowest; half steps a light head's depth by 1%
-    sharp_edges: bool = True
 
     @property
     def depth(self) -> int:
@@ -52,7 +51,7 @@ DINOV2_SMALL = Backbone(
     head="model.head.LightHead",
     methods=("learning.head_training.HeadTraining", "paper.method.TransformerMethod"),
     stride=14,
-    cell=14,
+    cell=3.5,
     pixels=(168 * 126, 266 * 196, 392 * 294),
     unknown_distance=0.31,
     width=384,
@@ -103,7 +102,6 @@ RESNET34 = Backbone(
     pixels=(224 * 168, 304 * 228, 480 * 360),
     unknown_distance=0.32,
     head_precision="half",
-    sharp_edges=False,  # its outputs stay as the paper gives them
 )
 BACKBONES = {
     backbone.name: backbone

@@ -29,7 +29,7 @@ class Encoder(nn.Module):
 
 
 class Head(nn.Module):
-    """Features and (B, 3, rows, columns) rays to three (B, h, w) maps.
+    """Features and (B, 6, h, w) rays to three (B, h, w) maps.
 
     They are log depth in metres, the log of its relative error, and the logit that labels reach
     such a place. With `with_sigma=False`, a head may skip the work for the second.

@@ -7,16 +7,16 @@ tools/make_edges.py trains the network on simulated scenes; run it again after a
 """
 
 from functools import cache
-from pathlib import Path
 
 import cv2
 import numpy as np
 from safetensors.numpy import load_file
 
 from lifelong_depth_ros.arrays import Array, Tensors
+from lifelong_depth_ros.model.backbones import ASSETS
 from lifelong_depth_ros.sensors.rectify import resize
 
-WEIGHTS = Path(__file__).parents[1] / "assets" / "edges.safetensors"
+WEIGHTS = ASSETS / "edges.safetensors"
 CELLS = 72 * 54  # in the network's grid, whatever the sizes of the map and the camera
 BRIGHTNESS = 110  # images are brought to this mean, so that edges count at dusk too
 DEPTH_GAIN = 8  # brings changes of log depth to about one
@@ -29,9 +29,9 @@ VOTE_STEPS = {2: (1, 2, 1), 4: (2, 1)}
 
 
 def sharp_depth(
-    log_depth: Array, support: Array, image: Array, size: tuple[int, int], out: Array | None = None
+    log_depth: Array, validity: Array, image: Array, size: tuple[int, int], out: Array | None = None
 ) -> Array:
-    """Metres at `size`, and NaN where `support` is negative.
+    """Metres at `size`, and NaN where `validity` is negative.
 
     The float32 maps and the rectified uint8 RGB image show the same view, each at any resolution.
     """
@@ -50,7 +50,7 @@ def sharp_depth(
     is_near = cv2.resize(cv2.addWeighted(votes, 200, votes, 0, 127.5, dtype=cv2.CV_8U), size)
     cv2.threshold(is_near, 127, 1, cv2.THRESH_BINARY, is_near)
 
-    unknown = resize(support, (columns, rows)) < 0
+    unknown = resize(validity, (columns, rows)) < 0
 
     def layer(offset: Array) -> Array:
         moved = _blurred((log_depth + offset / DEPTH_GAIN).clip(low, high))

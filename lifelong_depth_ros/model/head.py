@@ -10,6 +10,8 @@ from lifelong_depth_ros.model.backbones import Backbone
 from lifelong_depth_ros.model.base import Head
 
 HEAD_WIDTH, MIXERS, UPSCALE = 96, 4, 4
+# Along each axis, for depth, sigma and validity. The wide one removes all that repeats each patch.
+SMOOTHING = torch.tensor([[0, 2, 4, 2, 0], [1, 2, 2, 2, 1], [1, 2, 2, 2, 1]]) / 8
 
 
 class Mixer(nn.Module):
@@ -29,44 +31,78 @@ class Mixer(nn.Module):
         return result
 
 
-def _geometry(rays: Tensor) -> Tensor:
-    """Level ground has a log depth that is linear in log(y/z); asinh is that, finite at zero."""
-    across, down, log_focal = rays.unbind(1)
-    asinh = (20 * down + (400 * down * down + 1).sqrt()).log()
-    return torch.stack([3 * across, 6 * asinh, 3 * log_focal], -1)
+def _asinh(slope: Tensor) -> Tensor:
+    """Level ground has a log depth that is linear in log(slope); this is that, finite at zero."""
+    return (20 * slope + (400 * slope * slope + 1).sqrt()).log()
 
 
 class LightHead(Head):
+    """Given a mounting, each cell blends a depth of its own with that of level ground."""
+
     log_scale: Tensor
+    log_height: Tensor  # of the mounting that it learned with
+    mounted: Tensor  # 0 if it learned without one; it then ignores any that it is given
+    smoothing: Tensor
     dropout = 0.0  # the share of feature channels, and of patches, that training hides
 
     def __init__(self, backbone: Backbone) -> None:
         super().__init__()
         self.patch = nn.Linear(len(backbone.taps) * backbone.width, HEAD_WIDTH)
         self.ray = nn.Linear(3, HEAD_WIDTH)
+        self.mounting = nn.Linear(3, HEAD_WIDTH, bias=False)
         self.mixers = nn.Sequential(*(Mixer() for _ in range(MIXERS)))
         self.out = nn.Linear(HEAD_WIDTH, 3 * UPSCALE**2)
-        self.out.weight.data *= 0.1
-        self.out.bias.data.zero_()
-        self.register_buffer("log_scale", torch.zeros(1))
+        self.ground = nn.Linear(HEAD_WIDTH, UPSCALE**2)
+        # A patch's cells start alike, or they would keep a pattern.
+        self.out.weight.data = self.out.weight.data[:3].repeat_interleave(UPSCALE**2, 0) * 0.1
+        for zeroed in (self.out.bias, *self.mounting.parameters(), *self.ground.parameters()):
+            zeroed.data.zero_()
+        for name in ("log_scale", "log_height", "mounted"):
+            self.register_buffer(name, torch.zeros(1))
+        self.register_buffer("smoothing", (SMOOTHING[:, :, None] * SMOOTHING[:, None])[:, None])
 
     def start_at(self, median_m: float, log_focal: float, top_ray: float) -> None:
         super().start_at(median_m, log_focal, top_ray)
         self.log_scale.fill_(math.log(median_m) - log_focal)
 
+    def prepare(self, height_m: float | None) -> None:
+        """Before training, which has a camera at about that height, or no mounting."""
+        self.smoothing.copy_((SMOOTHING[:, :, None] * SMOOTHING[:, None])[:, None])
+        self.mounted.fill_(height_m is not None)
+        self.log_height.fill_(math.log(height_m or 1))
+
     def forward(
         self, features: Tensor, rays: Tensor, with_sigma: bool = True
     ) -> tuple[Tensor, Tensor, Tensor]:
-        batch, _, rows, columns = rays.shape
-        grid = self.patch(features).reshape(batch, rows, columns, HEAD_WIDTH)
+        patches = functional.avg_pool2d(rays, UPSCALE)
+        across, down, log_focal, drop, log_height, known = patches.unbind(1)
+        grid = self.patch(features).reshape(*across.shape, HEAD_WIDTH)
         if self.training and self.dropout:
             grid = grid * functional.dropout(torch.ones_like(grid[:, :1, :1]), self.dropout)
             grid = grid * (torch.rand_like(grid[..., :1]) > self.dropout)
-        grid = self.mixers(grid + self.ray(_geometry(rays)))
-        maps = functional.pixel_shuffle(self.out(grid).permute(0, 3, 1, 2), UPSCALE).float()
+        known = known * self.mounted
+        lens = [3 * across, 6 * _asinh(down + known * (drop - down)), 3 * log_focal]
+        mounting = [known, 3 * known * _asinh(drop), 6 * known * (log_height - self.log_height)]
+        grid = grid + self.ray(torch.stack(lens, -1)) + self.mounting(torch.stack(mounting, -1))
+        grid = self.mixers(grid)
+        cells = torch.cat([self.out(grid), self.ground(grid)], -1).permute(0, 3, 1, 2)
+        own, log_sigma, validity, on_ground = (
+            functional.pixel_shuffle(cells, UPSCALE).float().unbind(1)
+        )
+
+        _, _, log_focal, drop, log_height, known = rays.unbind(1)
         # The same picture through a longer lens shows things that are farther away.
-        log_depth = maps[:, 0] + self.log_scale + rays[:, 2, :1, :1]
-        return log_depth, maps[:, 1] - 2, maps[:, 2] + 2
+        own = own + self.log_scale + log_focal
+        ground = log_height - (functional.softplus(50 * drop) / 50 + 0.005).log()
+        # Towards the horizon, the slightest slope moves the ground far, so it counts for less.
+        share = (2 * on_ground + (30 * drop - 3).clamp(max=0)).sigmoid() * known * self.mounted
+        maps = torch.stack([own + share * (ground - own), log_sigma - 2, validity + 2], 1)
+        with torch.autocast(maps.device.type, enabled=False):
+            padded = functional.pad(maps, (2, 2, 2, 2), "replicate")
+            log_depth, log_sigma, validity = functional.conv2d(
+                padded, self.smoothing, groups=3
+            ).unbind(1)
+        return log_depth, log_sigma, validity
 
     def depth_and_s(self, features: Tensor, rays: Tensor) -> tuple[Tensor, Tensor]:
         log_depth, log_sigma, _ = self(features, rays)

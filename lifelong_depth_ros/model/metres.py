@@ -6,8 +6,11 @@ import cv2
 import numpy as np
 
 from lifelong_depth_ros.arrays import Array
+from lifelong_depth_ros.model.edges import sharp_depth
 
 MIN_VALIDITY = -2.0
+# How a head's depth gets its edges. Heads of format 1 keep the way that they were calibrated with.
+GUIDED, STEEPENED, PLAIN = "guided", "steepened", "plain"
 # From where a change of depth begins to count as an edge, to where it surely is one.
 EDGE_RATIOS, EDGE_SHARES = (1.15, 1.3), (0.5, 0.65)
 EDGE_WORK_PIXELS = 30_000
@@ -48,11 +51,13 @@ def relative_sigma(layers: Array, calibration: Array) -> Array:
 
 
 def depth_at(
-    maps: Maps, size: tuple[int, int], sharp_edges: bool, out: Array | None = None
+    maps: Maps, size: tuple[int, int], edges: str, image: Array, out: Array | None = None
 ) -> Array:
-    """Metres, NaN where labels never reach."""
-    if sharp_edges:
-        return _sharp_depth(maps, size, out)
+    """Metres, NaN where labels never reach. `image` is the encoder's input."""
+    if edges == GUIDED:
+        return sharp_depth(maps.log_depth, maps.validity - MIN_VALIDITY, image, size, out)
+    if edges == STEEPENED:
+        return _steepened_depth(maps, size, out)
     depth = np.exp(maps.log_depth)
     depth[maps.validity < MIN_VALIDITY] = np.nan
     return cv2.resize(depth, size, out)
@@ -77,7 +82,7 @@ def _ramp(values: Array, low: float, high: float) -> Array:
     return ((values - low) / (high - low)).clip(0, 1)
 
 
-def _sharp_depth(maps: Maps, size: tuple[int, int], out: Array | None) -> Array:
+def _steepened_depth(maps: Maps, size: tuple[int, int], out: Array | None) -> Array:
     """Across a depth edge, each pixel takes one side's depth, so none flies between the two."""
     height, width = maps.log_depth.shape
     factor = max(1, round((EDGE_WORK_PIXELS / (width * height)) ** 0.5))
@@ -104,12 +109,13 @@ def to_metres(
     calibration: Array,
     distance: float,
     size: tuple[int, int],
-    sharp_edges: bool,
+    edges: str,
+    image: Array,
     out: Buffers | None = None,
 ) -> tuple[Array, Array | None]:
     """Depth, and one standard deviation if the maps have the head's error estimate."""
     depth_out, sigma_out = (None, None) if out is None else out
-    depth = depth_at(maps, size, sharp_edges, depth_out)
+    depth = depth_at(maps, size, edges, image, depth_out)
     if maps.log_sigma is None:
         return depth, None
     sigma = cv2.resize(relative_sigma(sigma_cues(maps, distance), calibration), size, sigma_out)

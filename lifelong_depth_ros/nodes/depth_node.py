@@ -12,7 +12,6 @@ from typing import Any
 from lifelong_depth_ros import settings
 from lifelong_depth_ros.arrays import Message
 from lifelong_depth_ros.errors import DepthError
-from lifelong_depth_ros.evidence.floor import FloorCheck
 from lifelong_depth_ros.inference import outputs
 from lifelong_depth_ros.inference.gate import Estimate
 from lifelong_depth_ros.inference.server import ModelServer
@@ -27,7 +26,7 @@ from lifelong_depth_ros.sensors.frames import Frame
 from lifelong_depth_ros.sensors.rig import Rig
 from lifelong_depth_ros.store.models import Store
 
-RATE_WINDOW_S, SLOW_FRAME_S, FLOOR_EVERY_S = 3.0, 2.0, 0.5
+RATE_WINDOW_S, SLOW_FRAME_S, MOUNTING_EVERY_S = 3.0, 2.0, 0.5
 NEED_SIGMA = {"depth/uncertainty", "depth/points", "depth/ungated"}
 
 
@@ -59,7 +58,7 @@ class DepthNode(ManagedNode):
         # Publishing copies a message, so the next frame may overwrite its memory.
         self._buffers = lru_cache(1)(lambda size: (sendable_image(size), sendable_image(size)))
         self._last: Estimate | None = None
-        self._floor, self._floor_head, self._floor_checked_s = FloorCheck(), ("", 0), 0.0
+        self._mounting_checked_s = 0.0
         self._mounting = Health("mounting", "Waiting for the first image.")
         self._published_s: deque[float] = deque(maxlen=1000)
         self._dropped, self._age_s, self._busy_since = 0, 0.0, 0.0
@@ -137,24 +136,20 @@ class DepthNode(ManagedNode):
         self._last = estimate
         self._published_s.append(time.monotonic())
         self._age_s = (self.get_clock().now().nanoseconds - stamp_ns(message)) / 1e9
-        if frame is not None and time.monotonic() > self._floor_checked_s + FLOOR_EVERY_S:
-            self._floor_checked_s = time.monotonic()
+        if frame is not None and time.monotonic() > self._mounting_checked_s + MOUNTING_EVERY_S:
+            self._mounting_checked_s = time.monotonic()
             self._mounting = self._check_mounting(frame, estimate)
 
     def _check_mounting(self, frame: Frame, estimate: Estimate) -> Health:
         if (mounting := frame.camera.mounting) is None:
             why = self._rig.why_no_mounting(frame.frame_id, frame.stamp_ns)
             return Health("mounting", f"Not known, so the camera works alone. {why}")
-        if not estimate.withheld:
-            if (head := (estimate.environment, estimate.version)) != self._floor_head:
-                self._floor, self._floor_head = FloorCheck(), head
-            self._floor.add(estimate.depth, frame.camera)
         values = {
             "height_m": f"{mounting.height_m:.2f}",
             "pitch_deg": f"{math.degrees(mounting.pitch):.1f}",
             "roll_deg": f"{math.degrees(mounting.roll):.1f}",
         }
-        return Health("mounting", "From tf.", self._floor.disagreement(), values=values)
+        return Health("mounting", "From tf.", estimate.floor_fault, values=values)
 
     def health(self) -> Iterable[Health]:
         now, last = time.monotonic(), self._last

@@ -78,9 +78,20 @@ class PaperMethod(Method):
     ) -> Trained:
         """`start.first_weights` are those of the new head."""
         assert start.first_weights is not None
-        own = Task(start.first_weights, [*dataset.train, *dataset.replay], start.pixels)
+        own = Task(
+            start.first_weights,
+            [*dataset.train, *dataset.replay],
+            start.pixels,
+            mounting=dataset.profile.mounting,
+        )
         others = [
-            Task(old.model.environment.head, old.replay, old.model.pixels, old.record.protection)
+            Task(
+                old.model.environment.head,
+                old.replay,
+                old.model.pixels,
+                old.record.protection,
+                old.model.environment.mounting,
+            )
             for old in start.others
         ]
         setup = Setup(self.settings, self.network, start.encoder, own, others)

@@ -3,8 +3,8 @@
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional
 
-from lifelong_depth_ros.learning import losses
 from lifelong_depth_ros.model.base import Head
 
 Groups = list[dict[str, Any]]
@@ -45,6 +45,8 @@ class OnTransformer(Network):
         return [{"params": shared, "lr": 1e-5}, {"params": list(head.parameters()), "lr": 2e-4}]
 
     def further_loss(self, head: Head, features: Tensor, rays: Tensor, truth: Tensor) -> Any:
-        """Weighted up to match the paper's loss, whose gradients are far larger than L1's."""
+        """Keeps the head's sense of where labels reach."""
         logit = head(features, rays)[2]
-        return 20 * losses.validity(logit, losses.reached(truth, logit.shape[1:]))
+        cells = functional.adaptive_max_pool2d((truth > 0).float()[:, None], logit.shape[1:])
+        reached = functional.max_pool2d(cells, 3, 1, 1)[:, 0]  # beams leave gaps between them
+        return functional.binary_cross_entropy_with_logits(logit, reached)

@@ -20,6 +20,7 @@ from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.paper import distributed, losses
 from lifelong_depth_ros.paper.networks import Network
 from lifelong_depth_ros.paper.streams import BATCH, ImageBatch, Stream
+from lifelong_depth_ros.sensors.mounting import Mounting
 from lifelong_depth_ros.settings import LearnSettings
 
 EPOCHS = 20
@@ -37,6 +38,7 @@ class Task:
     samples: Samples
     pixels: int
     protection: float = 1.0
+    mounting: Mounting | None = None  # of samples that have none
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,14 @@ class Finetune(Objective):
         self.network = nn.ModuleList([self.encoder, self.head, *self.old_heads])
         self.network.to(device, memory_format=torch.channels_last)
         self.stream, *self.old_streams = (
-            Stream(task.samples, task.pixels, backbone, settings, setup.network.crops_outdoors)
+            Stream(
+                task.samples,
+                task.pixels,
+                backbone,
+                settings,
+                setup.network.crops_outdoors,
+                task.mounting,
+            )
             for task in tasks
         )
         self.steps = settings.steps or EPOCHS * math.ceil(len(setup.new.samples) / BATCH)

@@ -139,7 +139,7 @@ def _stages(store: Store, starter: Environment, frame: Frame, device: str) -> No
     engine, inner = models.engine(STARTER, size), models.input_size(STARTER, size)
     image, grid = (
         resize(frame.image, inner),
-        rays(frame.camera.resized(*inner), models.backbone.cell),
+        rays(frame.camera.resized(*inner), models.backbone(STARTER).cell),
     )
     engine.encode(image)
     maps = engine.decode(starter.head, grid, True)
@@ -148,7 +148,7 @@ def _stages(store: Store, starter: Environment, frame: Frame, device: str) -> No
         "encoder": lambda: engine.encode(image),
         "head": lambda: engine.decode(starter.head, grid, True),
         "edges, error bars, full size": lambda: to_metres(
-            maps, starter.calibration, 0.5, size, True
+            maps, starter.calibration, 0.5, size, starter.edges, image
         ),
     }
     times = side_by_side(stages, 1.5)

@@ -64,7 +64,7 @@ def _learn_both(drives, path, *options):
 
 @pytest.fixture(scope="session")
 def learned_once(drives, tmp_path_factory):
-    return _learn_both(drives, tmp_path_factory.mktemp("learned") / "store")
+    return _learn_both(drives, tmp_path_factory.mktemp("learned") / "store", "--steps", 100)
 
 
 @pytest.fixture
@@ -76,7 +76,9 @@ def learned(learned_once, tmp_path):
 @pytest.fixture(scope="session")
 def tiny_once(drives, tmp_path_factory):
     path = tmp_path_factory.mktemp("tiny") / "store"
-    return _learn_both(drives, path, "--backbone", "dinov2-tiny", "--steps", 80)
+    return _learn_both(
+        drives, path, "--backbone", "dinov2-tiny", "--steps", 60, "--no-check-labels"
+    )
 
 
 @pytest.fixture

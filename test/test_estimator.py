@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -6,11 +8,14 @@ from recordings import CAMERA, view
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.inference import gate, outputs
 from lifelong_depth_ros.inference.estimator import Estimate, Estimator
-from lifelong_depth_ros.metrics import score_image
-from lifelong_depth_ros.model.metres import Maps, depth_at
+from lifelong_depth_ros.learning.views import View, warped
+from lifelong_depth_ros.metrics import score_image, score_pixels
+from lifelong_depth_ros.model.metres import STEEPENED, Maps, depth_at
 from lifelong_depth_ros.model.routing import CoarseSearch, Router, unit_length
 from lifelong_depth_ros.sensors.camera import Camera, Lens
-from lifelong_depth_ros.sensors.frames import Frame
+from lifelong_depth_ros.sensors.frames import Frame, Sample
+from lifelong_depth_ros.sensors.mounting import Mounting
+from lifelong_depth_ros.sources import simulation
 from lifelong_depth_ros.sources.bags import make
 from lifelong_depth_ros.store.models import Store
 
@@ -44,6 +49,40 @@ def test_auto_gives_metres_and_error_bars_in_each_place(estimator, place):
 def test_another_lens_or_resolution_keeps_the_scale(estimator, camera):
     usual = scores(estimator, "warehouse")["scale"]
     assert scores(estimator, "warehouse", camera)["scale"] == pytest.approx(usual, rel=0.05)
+
+
+@pytest.mark.parametrize("mounting", [Mounting(1.3), Mounting(1.6, 0.08), Mounting(1.6, -0.08)])
+def test_another_mounting_keeps_the_metres_if_tf_tells_it(learned_once, mounting):
+    world = replace(simulation.place_named("avenue"), camera_height_m=mounting.height_m)
+    level = replace(CAMERA, mounting=Mounting(mounting.height_m))
+    sample = Sample(*simulation.render(world, world.pose(1000)), level)
+    seen = warped(View.of(sample), 1, np.zeros(2), mounting.pitch, 0, False)
+    columns, rows = np.rint(seen.labels[:2]).astype(int)
+
+    def delta1(camera):
+        depth = Estimator(learned_once, "avenue").estimate(seen.image, camera).depth
+        return score_pixels(depth[rows, columns], None, seen.labels[2])["delta1"]
+
+    assert delta1(seen.camera) > max(0.8, delta1(seen.camera.unmounted()))
+
+
+def test_a_box_that_it_never_saw_stands_out_of_the_road(estimator):
+    image, truth = view("avenue", 1003)
+    box = np.s_[146:172, 147:173]  # 0.8 m, 8 m ahead
+    image[box] = np.where(np.indices((26, 26, 1))[0] // 4 % 2, (230, 120, 0), (240, 240, 240))
+    assert truth[150, 160] > 13
+    assert np.median(estimator.estimate(image, CAMERA).depth[box]) == pytest.approx(8, rel=0.25)
+
+
+def test_a_mounting_that_the_floor_contradicts_is_told(estimator, monkeypatch):
+    monkeypatch.setattr("lifelong_depth_ros.inference.stream.FLOOR_EVERY", 1)
+
+    def fault(height_m):
+        estimator.reset()
+        camera = replace(CAMERA, mounting=Mounting(height_m))
+        return [estimator.estimate(view(step=s)[0], camera) for s in range(0, 200, 8)][-1].warning
+
+    assert "The floor disagrees with tf" in fault(0.5) and not fault(0.9)
 
 
 def test_a_distorted_image_gives_rectified_depth(estimator):
@@ -124,13 +163,13 @@ def test_changes_to_the_store_are_taken_up(learned):
 @pytest.mark.parametrize("blur", [[3.5], [2.5, 3.5, 5], [2.1, 2.6, 4.5, 5.7]])
 def test_edges_have_no_flying_pixels(blur):
     edge = np.tile(np.log(np.r_[[2.0] * 30, blur, [6.0] * 30]), (48, 1)).astype("f4")
-    depth = depth_at(Maps(edge, None, np.ones_like(edge)), (640, 480), True)
+    depth = depth_at(Maps(edge, None, np.ones_like(edge)), (640, 480), STEEPENED, None)
     assert not np.any((depth > 2.6) & (depth < 4.9))
 
 
 def test_slopes_have_no_steps():
     ground = np.tile(-np.log(np.linspace(0.02, 0.5, 48, dtype="f4"))[:, None], 64)
-    depth = depth_at(Maps(ground, None, np.ones_like(ground)), (640, 480), True)
+    depth = depth_at(Maps(ground, None, np.ones_like(ground)), (640, 480), STEEPENED, None)
     assert np.abs(np.diff(np.log(depth[40:]), axis=0)).max() < 0.03
 
 

@@ -26,7 +26,7 @@ from lifelong_depth_ros.store.sample_store import SampleStore
 
 
 def test_drive_park_call_learns_the_place_while_depth_flows(tmp_path):
-    with running(tmp_path / "store", depth_node={}, learner_node={}) as robot:
+    with running(tmp_path / "store", depth_node={}, learner_node={"steps": 80}) as robot:
         demo.connect(robot)
         assert robot.look("avenue")[2].name != "yard"
         with pytest.raises(DepthError, match="cannot name"):
@@ -77,11 +77,11 @@ def children(parent):
     return [int(pid) for pid in listed.split()]
 
 
-def test_jobs_can_be_cancelled_or_killed_and_nothing_is_lost_or_left_behind(learned):
-    samples = SampleStore(Store(learned))
+def test_jobs_can_be_cancelled_or_killed_and_nothing_is_lost_or_left_behind(tiny):
+    samples = SampleStore(Store(tiny))
     before, replay = samples.store.manifest(), samples.kept("avenue")[0]
     shutil.copytree(replay[0].path.parent, samples.recording_folder("new"))
-    with running(learned, depth_node={}, learner_node={"min_samples": 20, "steps": 9999}) as robot:
+    with running(tiny, depth_node={}, learner_node={"min_samples": 20, "steps": 9999}) as robot:
         action, feedback = ActionClient(robot.node, own("action/Learn"), "learner_node/learn"), []
         robot.wait(action.server_is_ready, "the action")
         sent = action.send_goal_async(
@@ -111,9 +111,9 @@ def test_jobs_can_be_cancelled_or_killed_and_nothing_is_lost_or_left_behind(lear
     assert samples.store.manifest() == before and len(samples.recorded("new")) == len(replay)
 
 
-def test_the_learner_explains_missing_tf_records_rgbd_and_learns_unasked(learned):
+def test_the_learner_explains_missing_tf_records_rgbd_and_learns_unasked(tiny):
     remaps = ["/tf:=own_tf", "/tf_static:=own_tf_static"]
-    with running(learned, remaps, depth_node={"environment": "avenue"}, learner_node={}) as robot:
+    with running(tiny, remaps, depth_node={"environment": "avenue"}, learner_node={}) as robot:
         robot.record("aisle")
         robot.diagnosis("No range sensor publishes")
         robot.diagnosis("No transform from 'lidar'", lambda _: robot.look())
@@ -128,7 +128,7 @@ def test_the_learner_explains_missing_tf_records_rgbd_and_learns_unasked(learned
 
         robot.keep_sending(rgbd, lambda: robot.status.samples >= 5, "samples")
         assert "samples to learn from" in robot.record("")
-        sample = SampleStore(Store(learned)).recorded("aisle")[0].sample()
+        sample = SampleStore(Store(tiny)).recorded("aisle")[0].sample()
         assert sample.camera.unmounted() == CAMERA and np.count_nonzero(sample.depth) > 70_000
 
         robot.diagnosis("Live δ1 has fallen", rgbd)

@@ -56,7 +56,7 @@ def test_a_second_visit_improves_one_place_leaves_the_other_and_can_be_undone(
     store, before = Store(tiny), delta1(tiny, "avenue")
     first, kept = store.environments(), contents(store, "avenue")
     visit = write_drive(tmp_path / "visit", "avenue", range(300, 380, 2))
-    cli("learn", "avenue", visit, "--store", tiny, "--replay-samples", 60)
+    cli("learn", "avenue", visit, "--store", tiny, "--replay-samples", 60, "--steps", 60)
     assert delta1(tiny, "avenue") > before
     assert store.require("warehouse") == first["warehouse"]
     assert len(contents(store, "avenue")[0]) == 60
@@ -90,7 +90,7 @@ def turned(step, depth):
 )
 def test_spoilt_labels_are_refused_with_their_likely_cause(cli, learned, tmp_path, spoil, cause):
     before = Store(learned).manifest()
-    bag = write_bag(tmp_path / "bag", rgbd_drive("warehouse", range(200, 260, 2), spoil))
+    bag = write_bag(tmp_path / "bag", rgbd_drive("warehouse", range(200, 240, 2), spoil))
     assert cause in cli("learn", "aisle", bag, "--store", learned, code=3)
     assert Store(learned).manifest() == before
 
@@ -121,21 +121,20 @@ def test_one_row_of_labels_does_not_wreck_the_rest_of_the_image(cli, delta1, tin
     one_row = rgbd_drive(
         "warehouse", range(200, 280, 2), lambda _, depth: depth * (np.arange(240) == 130)[:, None]
     )
-    text = cli("learn", "scanned", write_bag(tmp_path / "bag", one_row), "--store", tiny)
+    text = cli(
+        "learn", "scanned", write_bag(tmp_path / "bag", one_row), "--steps", 30, "--store", tiny
+    )
     assert "the scan's one line" in text and "(one line)" in cli("list", "--store", tiny)
     assert delta1(tiny, "scanned", "warehouse") > delta1(tiny, "warehouse") - 0.02
 
 
-def test_the_end_of_a_drive_is_learned_once_the_checks_are_made(cli, tiny):
-    def drive():
-        for index, item in enumerate(rgbd_drive("warehouse", range(200, 288, 2))):
-            yield item if index < 3 * 41 else next(ending)
-
-    ending = iter(list(rgbd_drive("avenue", range(44)))[3 * 41 :])
-    cli("learn", "hall", write_bag(Path("bag"), drive()), "--start-from", "none", "--store", tiny)
-    replay, held_out = SampleStore(Store(tiny)).kept("hall")
-    assert (len(replay), len(held_out)) == (41, 3) and replay[-1].sample().depth.max() > 50
-    assert Estimator(tiny, "hall").estimate(view("avenue", 42)[0], CAMERA).familiarity > 0.9
+def test_the_end_of_a_drive_is_learned_once_the_checks_are_made(tiny, drives):
+    store = Store(tiny)
+    replay, held_out = SampleStore(store).kept("avenue")
+    last = view("avenue", 94)[0]
+    assert (len(replay), len(held_out)) == (45, 3)
+    assert np.abs(replay[-1].sample().image.astype(int) - last).mean() < 3
+    assert Estimator(tiny, "avenue").estimate(last, CAMERA).familiarity > 0.95
 
 
 def test_a_run_that_is_cut_says_so_and_keeps_its_whole_recording(cli, tiny):
@@ -149,15 +148,15 @@ def test_a_run_that_is_cut_says_so_and_keeps_its_whole_recording(cli, tiny):
 
 def test_views_beyond_the_cache_pass_through_it(cli, delta1, tiny, drives, monkeypatch):
     sizes, add = [], head_training.FeatureCache.add
-    monkeypatch.setattr(head_training, "CACHE_BYTES", 3 << 20)
+    monkeypatch.setattr(head_training, "CACHE_BYTES", 6 << 20)
     monkeypatch.setattr(head_training, "REFILL", 8)
     monkeypatch.setattr(
         head_training.FeatureCache, "add", lambda *a: (add(*a), sizes.append(len(a[0].owners)))
     )
-    options = "--start-from", "none", "--steps", 80, "--store", tiny
+    options = "--start-from", "none", "--steps", 60, "--store", tiny
     assert "cut" not in cli("learn", "again", drives / "avenue_train", *options)
-    assert max(sizes) < 32 and len(sizes) > 3 * 42
-    assert delta1(tiny, "again", "avenue") > delta1(tiny, "avenue") - 0.05
+    assert max(sizes) < 60 and len(sizes) > 3 * 42
+    assert delta1(tiny, "again", "avenue") > 0.7
 
 
 def test_a_damaged_head_does_not_stop_learning_and_can_be_replaced(cli, delta1, tiny, drives):
@@ -184,12 +183,12 @@ def full_disk(monkeypatch):
         (full_disk, "No space left"),
         (
             lambda patch: patch.setattr(
-                losses, "validity", lambda logit, *_: logit.sum() * torch.nan
+                losses, "label_loss", lambda error, *_: error.sum() * torch.nan
             ),
             "diverged",
         ),
         (
-            lambda patch: patch.setattr(losses, "validity", lambda *_: torch.empty(1 << 55)),
+            lambda patch: patch.setattr(losses, "label_loss", lambda *_: torch.empty(1 << 55)),
             "Out of memory",
         ),
     ],

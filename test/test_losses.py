@@ -53,9 +53,8 @@ def test_elastic_penalty():
 
 def test_the_light_heads_losses():
     error, log_sigma = tensor([[0.2, -0.4, 9]]), torch.full((1, 3), math.log(0.5))
-    assert losses.log_depth_error(error, log_sigma, tensor([[1.0, 1, 0]])).item() == pytest.approx(
-        0.3 + 0.3 + 0.03 * (0.6 + math.log(0.5))
-    )
+    found = losses.label_loss(error, log_sigma, tensor([[1.0, 1, 0]]), too_far=tensor(2.0))
+    assert found.item() == pytest.approx(0.3 + 0.2 + 0.3 + 0.03 * (0.6 + math.log(0.5)))
     teacher = tensor([[[0.0, 1.0]]])
     assert losses.shape_consistency(
         teacher + 3, teacher, torch.ones(1, 1, 2)
@@ -63,7 +62,6 @@ def test_the_light_heads_losses():
     assert losses.shape_consistency(
         2 * teacher, teacher, torch.ones(1, 1, 2)
     ).item() == pytest.approx(0.5)
-    assert losses.validity(tensor([0.0]), tensor([1.0])).item() == pytest.approx(0.05 * math.log(2))
 
 
 def test_orthogonalising_evens_out_singular_values():

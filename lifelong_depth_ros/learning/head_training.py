@@ -40,7 +40,6 @@ class HeadTraining(Method):
     def train(self, dataset: Dataset, start: Start, budget: Budget) -> Trained:
         objective = HeadObjective(self, dataset, start)
         objective.fill_cache(budget)
-        objective.steps = self.settings.steps or objective.usual_steps
         completion = objective.train(budget)
         head, learned = weights_of(objective.network), objective.learned()
         heads = [head]
@@ -77,10 +76,11 @@ class HeadObjective(Objective):
         self._size = backbone.input_size(profile.camera.size, start.pixels)
         self._engine = method.pool.get(start.encoder, self._size)
         self._teacher = start.first_weights if start.teacher else None
-        self._profile = profile
+        self._profile, self._asked_steps = profile, settings.steps
 
         torch.manual_seed(settings.seed)
-        self.network: Any = load_head(backbone, start.first_weights).to(self._device).train()
+        head: Any = load_head(backbone, start.first_weights)
+        self.network = head.to(self._device).train()
         if self._teacher is None:
             lens = log_focal(profile.camera.resized(*self._size))
             self.network.start_at(profile.median_m, lens, profile.top_ray)
@@ -109,10 +109,6 @@ class HeadObjective(Objective):
         self._cache = FeatureCache(MAX_ROUNDS * (count + len(dataset.ending)), room, self._device)
 
     @property
-    def usual_steps(self) -> int:
-        return max(self._recipe.least_steps, round(STEPS_A_VIEW * len(self._views)))
-
-    @property
     def share_encoded(self) -> float:
         return self._encoded / len(self._views)
 
@@ -135,9 +131,12 @@ class HeadObjective(Objective):
         encode_until(len(self._samples), in_time=False)
         self._recipe = recipe_for(self._profile.level, np.array([*self._embeddings.values()]))
         self.network.dropout = self._recipe.dropout
-        rounds = round(self._recipe.views / len(self._samples))
+        views = min(self._recipe.views, self._asked_steps / STEPS_A_VIEW or math.inf)
+        rounds = round(views / len(self._samples))
         self._rounds = min(max(rounds, MIN_ROUNDS), MAX_ROUNDS)
         self._views = list(itertools.product(range(self._rounds), self._order))
+        usual_steps = max(self._recipe.least_steps, round(STEPS_A_VIEW * len(self._views)))
+        self.steps = self._asked_steps or usual_steps
         encode_until(len(self._views), in_time=True)
         self._filled = self._encoded
 

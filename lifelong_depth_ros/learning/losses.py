@@ -55,7 +55,7 @@ def targets(view: View, grid: Array, outdoors: bool, random: Random) -> dict[str
 def _validity(view: View, places: Array, grid: Array, reach_m: float) -> Array:
     """(2, rows, columns): whether labels reach each cell, and whether that tells anything."""
     rows, columns = grid.shape[1:]
-    inverse_depth = np.zeros((rows, columns), np.float32)
+    inverse_depth: Array = np.zeros((rows, columns), np.float32)
     x, y = (places * (columns, rows)).astype(int).T
     inverse_depth[y, x] = 1 / view.labels[2]
     inverse_depth = cv2.dilate(

@@ -38,7 +38,7 @@ class View:
 
     @classmethod
     def of(cls, sample: Sample) -> "View":
-        stride = math.ceil(math.sqrt(max(1, np.count_nonzero(sample.depth)) / MAX_LABELS))
+        stride = math.ceil(math.sqrt(max(1, int(np.count_nonzero(sample.depth))) / MAX_LABELS))
         rows, columns = (stride * index for index in np.nonzero(sample.depth[::stride, ::stride]))
         labels = np.array([columns, rows, sample.depth[rows, columns]], np.float32)
         return cls(sample.image, labels, sample.camera, np.ones(sample.depth.shape, np.uint8))

@@ -14,12 +14,11 @@ from rclpy.task import Future
 from lifelong_depth_ros import settings
 from lifelong_depth_ros.arrays import Message
 from lifelong_depth_ros.errors import DepthError, report
-from lifelong_depth_ros.inference.outputs import ENVIRONMENT
 from lifelong_depth_ros.jobs.recent import Recent
 from lifelong_depth_ros.jobs.requests import Ending, Requests, Result
 from lifelong_depth_ros.metrics import or_nan
 from lifelong_depth_ros.nodes.conversions import own
-from lifelong_depth_ros.nodes.inputs import Input, qos
+from lifelong_depth_ros.nodes.inputs import qos
 from lifelong_depth_ros.nodes.managed import Health, ManagedNode
 from lifelong_depth_ros.nodes.monitor import Monitor
 from lifelong_depth_ros.nodes.paired_inputs import PairedInputs
@@ -32,7 +31,6 @@ from lifelong_depth_ros.store.sample_store import SampleStore
 # Read afresh at each request.
 CHANGEABLE = (settings.RecordSettings, settings.LearnSettings, settings.LearnerNodeSettings)
 AUTO_LEARN_PAUSE_S = 300.0
-WELL_KNOWN = 0.5  # familiarity
 
 
 class LearnerNode(ManagedNode):
@@ -44,8 +42,6 @@ class LearnerNode(ManagedNode):
         self._store = Store(settings.StoreSettings.pick(values).path)
         self._inputs = PairedInputs(self, values, self._on_pair)
         self._monitor = Monitor(self, self._store, self._settings)
-        self._environment = Input(self, "depth/environment", [ENVIRONMENT], self._on_environment, 1)
-        self._known_as = ""
         self._requests = Requests(self._store, self._inputs.why_no_pairs, self._on_result)
         self._last_result = own("msg/LearnResult")(delta1=math.nan)
         self._goal: tuple[Any, Any] | None = None  # the action's handle, and the future it awaits
@@ -139,12 +135,7 @@ class LearnerNode(ManagedNode):
 
     def _on_pair(self, labelled: Labelled) -> None:
         self._monitor.accuracy.labelled.append(labelled)
-        self._requests.offer(labelled, self._known_as, self._settings["max_samples"])
-
-    def _on_environment(self, message: Message) -> None:
-        # The starter knows any room a little, which says nothing about the place.
-        known = message.version and message.familiarity > WELL_KNOWN
-        self._known_as = message.name if known else ""
+        self._requests.offer(labelled, self._monitor.known_as, self._settings["max_samples"])
 
     def _on_result(self, result: Result) -> None:
         self._last_result = own("msg/LearnResult")(
@@ -174,7 +165,6 @@ class LearnerNode(ManagedNode):
     def poll(self) -> None:
         self._inputs.poll(self.active)
         self._monitor.poll(self.active and self._inputs.has_range_sensor)
-        self._environment.poll(self.active and self._inputs.has_range_sensor)
         if self._goal is not None and self._goal[0].is_cancel_requested:
             self._requests.cancel()
         self._requests.poll()

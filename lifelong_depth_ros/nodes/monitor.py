@@ -18,12 +18,15 @@ from lifelong_depth_ros.store.models import Store
 from lifelong_depth_ros.store.records import Record
 
 SHOWN = ("delta1", "scale", "within_1_sigma", "missed", "phantom")
+WELL_KNOWN = 0.5  # familiarity
 
 
 class Monitor:
     def __init__(self, node: Any, store: Store, settings: Parameters) -> None:
         self.accuracy = LiveAccuracy(ObstacleSettings.pick(settings.values()))
-        self.environment = ""
+        self.environment = self.known_as = (
+            ""  # the head in use; the same if it knows the scene well
+        )
         self.record: Record | None = None  # of the head in use
         self._store, self._settings, self._version = store, settings, -1
         self._scored_head = ("", 0)  # the last one that answered
@@ -46,6 +49,8 @@ class Monitor:
             self._verdicts.publish(verdict_message(self.accuracy.verdict(about, limit)))
 
     def _on_environment(self, message: Message) -> None:
+        # The starter knows any room a little, which says nothing about the place.
+        self.known_as = message.name if message.version and message.familiarity > WELL_KNOWN else ""
         if (message.name, message.version) == (self.environment, self._version):
             return
         self.environment, self._version = message.name, message.version

@@ -21,9 +21,12 @@ PARAMETERS = {
     "environment": "The head to use, or auto.",
     "store": "Folder of models and samples.",
     "device": "auto, cpu, cuda or cuda:N.",
+    "backbone": "A new store's encoder, such as dinov2-base.",
     "weights": "Folder with encoder weights, for a robot without a network.",
     "calibration": "ROS calibration YAML, used instead of CameraInfo.",
     "image_is": "auto, raw or rectified.",
+    "base_frame": "The robot's tf frame, which gives the camera's mounting.",
+    "odom_frame": "The tf frame in which the robot moves.",
 }
 OTHERS = {
     "namespace": ("", "Namespace of both nodes and their topics."),

@@ -17,7 +17,7 @@ ARGUMENTS = {
     "info_topic": ("", "The bag's CameraInfo topic. Empty: the image's sibling."),
     "range_topic": ("", "The bag's cloud, scan or depth topic. Empty: found by type."),
 }
-SHARED_WITH_NODES = ("calibration", "image_is")
+SHARED_WITH_NODES = ("calibration", "image_is", "base_frame", "odom_frame")
 
 
 def ended(event: Any, context: Any) -> Shutdown:

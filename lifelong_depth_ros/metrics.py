@@ -12,7 +12,7 @@ from lifelong_depth_ros.settings import ObstacleSettings
 Scores = dict[str, float | None]
 NAMES = (
     "rmse", "rel", "delta1", "no_depth", "scale", "within_1_sigma", "within_1.96_sigma",
-    "certain_half_rel", "ause", "missed", "phantom",
+    "certain_half_rel", "ause", "missed", "phantom", "one_line",
 )  # fmt: skip
 MAX_RANKED_PIXELS = 4096
 BEARING_STEP_RAD, BEARINGS = math.radians(2), 180
@@ -20,6 +20,17 @@ OBSTACLE_RANK = 3  # the third nearest point, so that a stray one or two make no
 INDOOR_REACH_M, OUTDOOR_REACH_M = 4.0, 25.0
 INDOOR_RANGE_M = 12.0
 OBSTACLES = ObstacleSettings()
+ONE_LINE_SHARE = 0.15  # of the image's height
+ONE_LINE = "These scores are for the scan's one line: the rest of the image was not measured."
+
+
+def is_one_line(rows: Array, height: int) -> bool:
+    """Whether labels in these rows are a LaserScan's, or cover as little of the image."""
+    return bool(np.ptp(rows) < ONE_LINE_SHARE * height)
+
+
+def caveat(scores: Scores) -> str:
+    return ONE_LINE if (scores.get("one_line") or 0) > 0.5 else ""
 
 
 def score_pixels(depth: Array, sigma: Array | None, truth: Array) -> dict[str, float]:
@@ -122,6 +133,7 @@ def score_image(
         return {}
     depth, truth = depth[labelled], truth[labelled]
     scores = score_pixels(depth, None if sigma is None else sigma[labelled], truth)
+    scores["one_line"] = is_one_line(np.flatnonzero(labelled.any(1)), len(labelled))
     if camera is None or camera.mounting is None:
         return scores
     rows, columns = np.nonzero(labelled)
@@ -170,5 +182,5 @@ def describe(scores: Scores) -> str:
         f"no depth {shown['no_depth']}   scale {shown['scale']}\n"
         f"within 1σ {shown['within_1_sigma']}   within 1.96σ {shown['within_1.96_sigma']}   "
         f"REL of the more certain half {shown['certain_half_rel']}   AUSE {shown['ause']}"
-        f"{'' if scores.get('missed') is None else obstacles}"
-    )
+        f"{'' if scores.get('missed') is None else obstacles}\n{caveat(scores)}"
+    ).rstrip()

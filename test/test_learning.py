@@ -125,6 +125,7 @@ def test_one_row_of_labels_does_not_wreck_the_rest_of_the_image(cli, delta1, tin
         "learn", "scanned", write_bag(tmp_path / "bag", one_row), "--steps", 30, "--store", tiny
     )
     assert "the scan's one line" in text and "(one line)" in cli("list", "--store", tiny)
+    assert "the scan's one line" in cli("evaluate", tmp_path / "bag", "--end-s", 1, "--store", tiny)
     assert delta1(tiny, "scanned", "warehouse") > delta1(tiny, "warehouse") - 0.02
 
 

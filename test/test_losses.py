@@ -83,6 +83,7 @@ def test_metrics_count_missing_depth_as_wrong_and_average_by_image():
         "scale": 1.3,
     }
     expected |= {"within_1_sigma": 0.5, "within_1.96_sigma": 1, "certain_half_rel": 0.1, "ause": 0}
+    expected["one_line"] = 1
     assert first == pytest.approx(expected, abs=1e-6)
     average.add(scores([1.0], [1.0], [1.0]))
     average.add(scores([1.0], [1.0], [0.0]))

@@ -14,6 +14,8 @@ from lifelong_depth_ros.errors import explain
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = build_parser().parse_args(arguments)
+    # By default torch's threads spin for milliseconds, which on a busy robot stalls them all.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     log, handler = logging.getLogger("lifelong_depth_ros"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)

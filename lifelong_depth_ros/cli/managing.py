@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from lifelong_depth_ros.evaluation.tables import format_table
-from lifelong_depth_ros.metrics import format_score
+from lifelong_depth_ros.metrics import caveat, format_score
 from lifelong_depth_ros.settings import StoreSettings
 from lifelong_depth_ros.store.models import Store
 from lifelong_depth_ros.store.sample_store import SampleStore
@@ -29,7 +29,7 @@ def run_list(options: Namespace) -> None:
             record.origin,
             record.backbone,
             str(record.samples),
-            format_score(record.scores.get("delta1")) + " (one line)" * record.one_line,
+            format_score(record.scores.get("delta1")) + " (one line)" * bool(caveat(record.scores)),
             record.created,
         ]
         for name, record in store.environments().items()

@@ -1,7 +1,7 @@
 """An evaluation as a page."""
 
 from lifelong_depth_ros.evaluation.evaluate import Evaluation
-from lifelong_depth_ros.metrics import format_score
+from lifelong_depth_ros.metrics import caveat, format_score
 from lifelong_depth_ros.pages import METRICS, figure, page, table
 
 ABOVE = "The nearest obstacle on each bearing. The camera is at the bottom, looking up the page."
@@ -28,6 +28,7 @@ def evaluation_report(evaluation: Evaluation) -> str:
         f"Depth on {evaluation.source}",
         [
             table(["Frames", *names.values()], [row]),
+            f"<p>{caveat(evaluation.scores)}</p>",
             "<h2>Heads used</h2>",
             table(["Environment", "Frames"], heads),
             "<h2>Frames</h2>",

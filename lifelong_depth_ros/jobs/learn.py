@@ -19,7 +19,7 @@ from lifelong_depth_ros.learning.method import Method
 from lifelong_depth_ros.learning.start import StoredEnvironment, find_nearest
 from lifelong_depth_ros.learning.trainer import Budget, Report, ignore
 from lifelong_depth_ros.learning.validation import Model, Validator
-from lifelong_depth_ros.metrics import OBSTACLES, format_score
+from lifelong_depth_ros.metrics import OBSTACLES, caveat, format_score
 from lifelong_depth_ros.model.weights import EncoderSource
 from lifelong_depth_ros.settings import ComputeSettings, LearnSettings, ObstacleSettings
 from lifelong_depth_ros.store import tensors
@@ -27,8 +27,6 @@ from lifelong_depth_ros.store.environments import Environment, encoder_source
 from lifelong_depth_ros.store.models import Store
 from lifelong_depth_ros.store.records import PRETRAINED, Record, check_name
 from lifelong_depth_ros.store.sample_store import SampleStore
-
-ONE_LINE = "Those scores are for the scan's one line: the rest of the image was not measured."
 
 
 def learn(
@@ -125,7 +123,7 @@ def _activate(
 ) -> Outcome:
     settings = method.settings
     own = Record("", "", 0, settings.strategy, samples=count, camera=profile.camera.shares)
-    own = replace(own, protection=method.protection(profile), one_line=profile.one_line)
+    own = replace(own, protection=method.protection(profile))
     records, files, encoders = {}, [], set()
     for each, checked in candidate.models.items():
         model = checked.validation.model
@@ -158,7 +156,7 @@ def _activate(
         f"Learned {name!r} from {count} samples as version {version}: δ1 "
         f"{format_score(scores['delta1'])}, REL {format_score(scores['rel'])}{obstacles} on "
         "held-out samples.",
-        profile.one_line and ONE_LINE,
+        caveat(scores),
         *candidate.remarks,
         profile.floor_fault,
         _cut(candidate),

@@ -10,6 +10,7 @@ import numpy as np
 from lifelong_depth_ros.arrays import Item, evenly
 from lifelong_depth_ros.errors import DepthError
 from lifelong_depth_ros.evidence.floor import FloorCheck, find_floor
+from lifelong_depth_ros.metrics import is_one_line
 from lifelong_depth_ros.sensors.camera import Camera
 from lifelong_depth_ros.sensors.frames import Sample, SampleSource
 from lifelong_depth_ros.sensors.mounting import Mounting
@@ -18,7 +19,6 @@ Samples = Sequence[SampleSource]
 MIN_SAMPLES, PROBES = 16, 24
 HELD_SHARE, MIN_HELD, MAX_HELD, STRETCH = 0.12, 6, 300, 30
 OUTDOOR_FROM_M = 15.0
-ONE_LINE_SHARE = 0.15  # of the image's height
 MAX_LEVEL_SPREAD = 0.06  # of log depth at the lowest labels
 MIN_FLOOR_SHARE = 0.55  # of the samples. If fewer show a floor, it is often a table
 STEADY_HEIGHT, STEADY_RAD = 0.04, math.radians(1.5)
@@ -40,7 +40,7 @@ class Profile:
 
     @classmethod
     def of(cls, sources: Samples) -> "Profile":
-        cameras, depths, tops, top_rays, spans, lowest = [], [], [], [], [], []
+        cameras, depths, tops, top_rays, lines, lowest = [], [], [], [], [], []
         floor, mountings = FloorCheck(), []
         for sample in (source.sample() for source in evenly(sources, PROBES)):
             camera, rows = sample.camera, np.flatnonzero(sample.depth.any(1))
@@ -52,11 +52,11 @@ class Profile:
                 depths.append(sample.depth[sample.depth > 0][::7])
                 tops.append(rows[0] / camera.height)
                 top_rays.append((rows[0] - camera.cy) / camera.fy)
-                spans.append(np.ptp(rows) / camera.height)
+                lines.append(is_one_line(rows, camera.height))
                 lowest.append(math.log(np.median(bottom[bottom > 0])))
         if not cameras:
             raise DepthError("The samples have no depth labels. Check the depth files or topic.")
-        one_line, metres = bool(np.median(spans) < ONE_LINE_SHARE), np.concatenate(depths)
+        one_line, metres = bool(np.mean(lines) > 0.5), np.concatenate(depths)
         # The ground before a wheeled robot keeps its distance.
         spread = np.median(np.abs(np.array(lowest) - np.median(lowest)))
         height_m, steady = _usual_mounting([] if floor.disagreement() else mountings)

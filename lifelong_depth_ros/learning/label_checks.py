@@ -11,6 +11,7 @@ from lifelong_depth_ros.learning.dataset import Profile
 from lifelong_depth_ros.learning.method import Method
 from lifelong_depth_ros.learning.start import Nearest
 from lifelong_depth_ros.learning.validation import Prediction
+from lifelong_depth_ros.metrics import is_one_line
 
 PLAUSIBLE_MEDIAN_M = (0.08, 150.0)
 MAX_SCALE_RATIO = 4.0
@@ -18,7 +19,7 @@ SHIFTS_DEGREES = np.arange(-9, 9.1, 1.5)
 ROLLS_DEGREES = np.arange(-7.5, 7.6, 2.5)
 MISALIGNED_DEGREES = 2.9
 CLEAR_GAIN = 0.1
-MIN_FRAMES, MIN_ROW_SPAN = 6, 0.15
+MIN_FRAMES = 6
 
 
 def label_fault(profile: Profile, nearest: Nearest | None, method: Method) -> str:
@@ -48,9 +49,7 @@ def alignment_fault(predictions: Sequence[Prediction]) -> str:
 
     That head's metres may be wrong; only where it sees depth change matters.
     """
-    usable = [
-        p for p in predictions if np.ptp(p.labels.rows) > MIN_ROW_SPAN * p.labels.camera.height
-    ]
+    usable = [p for p in predictions if not is_one_line(p.labels.rows, p.labels.camera.height)]
     if len(usable) < MIN_FRAMES:
         return ""
     fits = np.array([_fit_by_turn(item) for item in usable])  # frame, roll, down, across

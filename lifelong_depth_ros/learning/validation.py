@@ -11,7 +11,7 @@ from lifelong_depth_ros.arrays import Array, evenly
 from lifelong_depth_ros.engines.pool import EnginePool
 from lifelong_depth_ros.learning.dataset import Samples
 from lifelong_depth_ros.learning.views import at_dusk, in_parallel
-from lifelong_depth_ros.metrics import Average, Scores, score_obstacles, score_pixels
+from lifelong_depth_ros.metrics import Average, Scores, is_one_line, score_obstacles, score_pixels
 from lifelong_depth_ros.model.metres import Maps, depth_at, relative_sigma, sigma_cues
 from lifelong_depth_ros.model.rays import rays
 from lifelong_depth_ros.model.routing import nearest_distance, unit_length
@@ -87,6 +87,7 @@ class Validation:
             average.add(
                 score_pixels(item.depth, sigma, labels.truth)
                 | score_obstacles(item.depth, labels.truth, *where)
+                | {"one_line": is_one_line(labels.rows, labels.camera.height)}
             )
         return average.scores()
 

@@ -7,7 +7,7 @@ from lifelong_depth_ros.arrays import Message
 from lifelong_depth_ros.evaluation.live import LiveAccuracy
 from lifelong_depth_ros.inference.gate import calibration_changed, subject, upright_shares
 from lifelong_depth_ros.inference.outputs import ENVIRONMENT
-from lifelong_depth_ros.metrics import format_score
+from lifelong_depth_ros.metrics import caveat, format_score
 from lifelong_depth_ros.nodes.conversions import VERDICT, VERDICT_TOPIC, interface, verdict_message
 from lifelong_depth_ros.nodes.inputs import Input, qos
 from lifelong_depth_ros.nodes.managed import Health
@@ -74,6 +74,6 @@ class Monitor:
         ok = (
             "Not measured: it needs depth and a range sensor."
             if scores["delta1"] is None
-            else "Measured."
+            else caveat(scores) or "Measured."
         )
         return Health("accuracy", ok, self.warning(min_delta1), values=values)

@@ -125,8 +125,12 @@ def score(client: Client, source: BagSource, rate: float) -> str:
             answer = client.answer(stamp)
             answered += bool(answer)
             if upcoming is not None and upcoming.identity == str(stamp):
-                for _, truth in skipping_bad(with_truth, [upcoming] if answer else []):
-                    average.add(score_image(float_image(answer[0]), float_image(answer[1]), truth))
+                for frame, truth in skipping_bad(with_truth, [upcoming] if answer else []):
+                    average.add(
+                        score_image(
+                            float_image(answer[0]), float_image(answer[1]), truth, frame.camera
+                        )
+                    )
                 upcoming = next(truths, None)
 
     for stamp in replay.play():

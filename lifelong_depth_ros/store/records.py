@@ -46,7 +46,6 @@ class Record:
     camera: tuple[float, ...] = ()  # fx, fy, cx, cy as shares of the image's width and height
     backbone: str = ""  # format 1 left that to the manifest
     losses: Losses = field(default_factory=dict)
-    one_line: bool = False  # whether the scores are for a LaserScan's line only
 
     @classmethod
     def parse(cls, content: dict[str, Any], backbone: str) -> "Record":

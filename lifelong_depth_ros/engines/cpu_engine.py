@@ -21,7 +21,7 @@ from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.files import locked
 
 # Raise this when a change to the networks or to quantisation outdates cached engines.
-RECIPE = 7
+RECIPE = 8
 ENGINES_KEPT = 24
 
 

@@ -157,8 +157,6 @@ class Estimator:
             return engine.decode(environment.head, rays(camera, cell), with_sigma)
 
         floor_fault = self._mounting_check.fault(environment, small, decode)
-        if floor_fault and environment.mounting is None:
-            small = small.unmounted()  # such a head does as well without
         maps, picture = decode(environment.mounted(small), uncertainty), view.picture(name)
         depth, sigma = to_metres(
             maps, environment.calibration, distance, upright.size, environment.edges, picture, out

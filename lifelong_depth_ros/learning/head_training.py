@@ -85,9 +85,9 @@ class HeadObjective(Objective):
             lens = log_focal(profile.camera.resized(*self._size))
             self.network.start_at(profile.median_m, lens, profile.top_ray)
         self.network.prepare(profile.height_m)
-        # Training is gentle, and may be taken back in part, unless the head's inputs have changed.
+        # Training is gentle, and may be taken back in part, unless the head has gained parts.
         first, old = weights_of(self.network), self._teacher
-        goes_on = old and all(np.array_equal(first[k], old[k]) for k in ("mounted", "smoothing"))
+        goes_on = old and first["mounted"] <= old["mounted"] and old["smoothing"].max() < 1
         self.blends_from = first if goes_on else None
         is_revisit = goes_on and start.teacher is start.previous
         self.optimiser = Muon(self.network.parameters(), REVISIT_RATE if is_revisit else RATE)

@@ -76,6 +76,7 @@ class Judge:
     dataset: Dataset
     start: Start
     validator: Validator
+    _before: dict[StoredEnvironment, Validation] = field(default_factory=dict)
 
     def judge(self, trained: Trained, enforced: bool) -> Candidate:
         dataset, start = self.dataset, self.start

@@ -10,6 +10,7 @@ from lifelong_depth_ros.model.backbones import Backbone
 from lifelong_depth_ros.model.base import Head
 
 HEAD_WIDTH, MIXERS, UPSCALE = 96, 4, 4
+MAX_HIGHER = 0.3  # in log height; beyond what training saw, only the ground's geometry counts
 # Along each axis, for depth, sigma and validity. The wide one removes all that repeats each patch.
 SMOOTHING = torch.tensor([[0, 2, 4, 2, 0], [1, 2, 2, 2, 1], [1, 2, 2, 2, 1]]) / 8
 
@@ -82,7 +83,8 @@ class LightHead(Head):
             grid = grid * (torch.rand_like(grid[..., :1]) > self.dropout)
         known = known * self.mounted
         lens = [3 * across, 6 * _asinh(down + known * (drop - down)), 3 * log_focal]
-        mounting = [known, 3 * known * _asinh(drop), 6 * known * (log_height - self.log_height)]
+        higher = (log_height - self.log_height).clamp(-MAX_HIGHER, MAX_HIGHER)
+        mounting = [known, 3 * known * _asinh(drop), 6 * known * higher]
         grid = grid + self.ray(torch.stack(lens, -1)) + self.mounting(torch.stack(mounting, -1))
         grid = self.mixers(grid)
         cells = torch.cat([self.out(grid), self.ground(grid)], -1).permute(0, 3, 1, 2)

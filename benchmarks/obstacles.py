@@ -120,9 +120,9 @@ def main() -> None:
         name = options.environment or place
         if name not in Store(options.store).environments():
             start = ("--start-from", "none") * (place == "homes")
-            command(
-                "learn", place, options.data / f"{place}_train", *start, "--store", options.store
-            )
+            bag = options.data / f"{place}_train"
+            seconds, said = command("learn", place, bag, *start, "--store", options.store)
+            show(f"{place}, learned in {seconds:.0f} s", said.strip())
         report(options.data, options.store, name, place)
 
 

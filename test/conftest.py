@@ -76,9 +76,7 @@ def learned(learned_once, tmp_path):
 @pytest.fixture(scope="session")
 def tiny_once(drives, tmp_path_factory):
     path = tmp_path_factory.mktemp("tiny") / "store"
-    return _learn_both(
-        drives, path, "--backbone", "dinov2-tiny", "--steps", 60, "--no-check-labels"
-    )
+    return _learn_both(drives, path, "--backbone", "dinov2-tiny", "--steps", 60)
 
 
 @pytest.fixture

@@ -26,6 +26,7 @@ def main() -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("--backbone", default=DEFAULT_BACKBONE)
     parser.add_argument("--ranges", action="store_true", help="also renew the int8 ranges")
+    parser.add_argument("--steps", type=int, default=1000)
     options = parser.parse_args()
     encoder = EncoderSource(options.backbone)
     with tempfile.TemporaryDirectory() as folder:
@@ -36,7 +37,10 @@ def main() -> None:
             images = (resize(item.sample().image, (224, 168)) for item in evenly(samples, 24))
             ranges = measure_ranges(load_encoder(encoder), images)
             (ASSETS / encoder.backbone.activation_ranges).write_bytes(tensors.encode(ranges))
-        settings, compute = LearnSettings(budget_s=1e5), ComputeSettings(backbone=options.backbone)
+        settings, compute = (
+            LearnSettings(budget_s=1e5, steps=options.steps),
+            ComputeSettings(backbone=options.backbone),
+        )
         print(learn(store, STARTER, samples, settings, compute).message)
         export_pack(store, STARTER, ASSETS / encoder.backbone.starter)
 

@@ -8,17 +8,15 @@ from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.learning.validation import Validation
 from lifelong_depth_ros.model.metres import relative_sigma
 
-# What the cues' weights are pulled towards, and the least they may be: a few stretches of one
-# drive cannot disprove that errors grow where labels are rare.
-PRIOR = np.array([0, 0.8, 0.05, 0.1, 0.8, 0])
-FLOOR = np.array([-np.inf, 0, 0, 0, 0.5, 0])
-PULL = np.array([0, 1, 1, 1, 1, 50]) * 0.02
-# How fast errors grow with the distance from the learned views, which held-out views are too near
-# to tell. With the ground to fall back on, they hardly do.
-GROWTH_MOUNTED, GROWTH_FREE = 0.12, 0.7
+# What the cues' weights are pulled towards, and the least they may be. A few stretches of one
+# drive cannot show how errors grow where labels are rare, or far from the learned views.
+PRIOR = np.array([0, 0.7, 0.05, 0.1, 0.8, 0.7])
+FLOOR = np.array([-np.inf, 0, 0, 0, 0.5, 0.7])
+PULL = np.array([0, 2, 2, 2, 0.02, 1])
 # A little above a normal distribution's 68% and 95%, since held-out frames share their day and
 # light with the training frames.
 COVERAGE_AT_SIGMAS = {1.0: 0.70, 1.96: 0.92}
+AT_DUSK = -1  # in place of a visit
 MOST_GAIN = 0.25  # the least share of its error that a head is believed to have kept on one line
 
 
@@ -45,28 +43,27 @@ def inherited(validation: Validation, teacher: Validation) -> Array:
 
 def fitted(validation: Validation) -> Array:
     layers, errors, visits = [], [], []
-    for item in validation.predictions + validation.at_dusk:
+    by_day = [(item.labels.visit, item) for item in validation.predictions]
+    for number, item in by_day + [(AT_DUSK, item) for item in validation.at_dusk]:
         known = np.isfinite(item.depth)
         layers.append(item.labels.pick(validation.cues(item)).T[known])
         errors.append(np.abs(item.labels.truth / item.depth - 1)[known])
-        visits.append(np.full(known.sum(), item.labels.visit))
+        visits.append(np.full(known.sum(), number))
     cues, error = np.concatenate(layers).astype(float), np.concatenate(errors).clip(1e-4, 2)
     if not len(error):
         return validation.model.environment.calibration
 
-    prior, floor = PRIOR.copy(), FLOOR.copy()
-    prior[-1] = floor[-1] = GROWTH_MOUNTED if validation.model.environment.mounting else GROWTH_FREE
-    weights = prior.copy()
+    weights = PRIOR.copy()
     # Fisher scoring of a Laplace likelihood whose log scale is linear in the cues.
     information = cues.T @ cues / len(error) + np.diag(PULL)
     for _ in range(12):
         weights[0] += np.log(np.mean(error * np.exp(-cues @ weights)))
         surprise = error * np.exp(-cues @ weights) - 1
-        gradient = cues.T @ surprise / len(error) - PULL * (weights - prior)
-        weights = np.maximum(weights + 0.7 * np.linalg.solve(information, gradient), floor)
+        gradient = cues.T @ surprise / len(error) - PULL * (weights - PRIOR)
+        weights = np.maximum(weights + 0.7 * np.linalg.solve(information, gradient), FLOOR)
     in_sigmas = error * np.exp(-cues @ weights)
     visit = np.concatenate(visits)
-    # The error bars must hold on each visit, not just on their average.
+    # The error bars must hold on each visit and at dusk, not just on average.
     widths = [
         np.quantile(in_sigmas[visit == number], share) / sigmas
         for number in np.unique(visit)

@@ -131,7 +131,7 @@ class HeadObjective(Objective):
         encode_until(len(self._samples), in_time=False)
         self._recipe = recipe_for(self._profile.level, np.array([*self._embeddings.values()]))
         self.network.dropout = self._recipe.dropout
-        views = min(self._recipe.views, self._asked_steps / STEPS_A_VIEW or math.inf)
+        views = self._asked_steps / STEPS_A_VIEW or self._recipe.views
         rounds = round(views / len(self._samples))
         self._rounds = min(max(rounds, MIN_ROUNDS), MAX_ROUNDS)
         self._views = list(itertools.product(range(self._rounds), self._order))

@@ -18,7 +18,6 @@ from lifelong_depth_ros.metrics import BEARINGS, INDOOR_REACH_M, OBSTACLES, OUTD
 POINTS = 1024
 # Indoors and outdoors: the lowest obstacle, and how far obstacles matter.
 OBSTACLE_BANDS = {False: (0.2, INDOOR_REACH_M), True: (0.5, OUTDOOR_REACH_M)}
-NEAR_SHARE = 0.45  # of the median depth
 UPPER_PART_M = 1.5  # above the camera, up to where a near thing may go on beyond its labels
 CONSISTENCY, CURVATURE, SIGMA_WEIGHT, VALIDITY_WEIGHT = 0.1, 0.2, 0.03, 0.05
 
@@ -97,10 +96,9 @@ def head_loss(
         OBSTACLE_BANDS[profile.outdoors][0],
     )
 
-    stands, is_near = height > 0.6 * lowest_m, truth < math.log(NEAR_SHARE * profile.median_m)
+    stands = height > 0.6 * lowest_m
     each = weight * (1 + (recipe.obstacle - 1) * stands)
-    too_far = recipe.too_far * stands + recipe.near * is_near
-    loss = label_loss(error, at_labels[:, 1, 0], each, too_far)
+    loss = label_loss(error, at_labels[:, 1, 0], each, recipe.too_far * stands)
 
     # What a robot drives on: the nearest obstacle of each bearing, and nothing before it.
     camera_m, mounted = batch["rays"][:, 4, 0, :1].exp(), batch["rays"][:, 5, 0, :1]

@@ -24,18 +24,18 @@ class Recipe:
     # Each batch is varied further, which needs no encoding.
     dropout: float = 0.0
     stretch: float = 0.0  # of the world along the view, as a longer lens shows it
-    shake: float = 0.005  # of the horizon, as under braking
+    shake: float = 0.002  # of the horizon, as under braking
     tilt: float = 0.0  # of the rays of a camera without a mounting
     unmounted: float = 0.5  # the share of views that lose their mounting
     # Weights in the loss.
     obstacle: float = 1.0  # a label above the ground, against one on it
     too_far: float = 0.0  # added where such a label is estimated too far away
-    near: float = 0.0  # added where an unusually near label is
     front: float = 0.3  # the nearest obstacle of each bearing
-    phantom: float = 10.0  # an estimate that would be an obstacle before the nearest true one
+    phantom: float = 20.0  # an estimate that would be an obstacle before the nearest true one
 
 
 # A head that is left alone recalls the ground and the places of a drive, and overlooks the rest.
+# Lighter weights give fewer phantoms, but miss more.
 WHEELED = Recipe(
     views=1100,
     least_steps=250,
@@ -45,17 +45,17 @@ WHEELED = Recipe(
     obstacles=6,
     dropout=0.25,
     stretch=0.05,
+    shake=0.005,
     unmounted=0.1,
     obstacle=3,
     too_far=0.5,
     front=1,
+    phantom=10,
 )
 HAND_HELD = Recipe(
-    views=500, least_steps=120, zoom=(1, 1.6), pitch_degrees=10, roll_degrees=60, tilt=0.25
+    views=560, least_steps=120, zoom=(1, 1.6), pitch_degrees=10, roll_degrees=60, tilt=0.25
 )
-MANY_PLACES = Recipe(
-    views=1400, least_steps=120, zoom=(1, 1.4), pitch_degrees=3, roll_degrees=2, near=2
-)
+MANY_PLACES = Recipe(views=1400, least_steps=120, zoom=(1, 1.4), pitch_degrees=3, roll_degrees=2)
 
 
 def is_repetitive(embeddings: Array) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -62,7 +62,9 @@ def find_nearest(
 ) -> Nearest | None:
     if not stored:
         return None
-    found = validator.validate([item.model for item in stored.values()], evenly(samples, PROBES))
+    # Told the mounting, a head draws level ground into a strange scene, whatever the image shows.
+    models = [replace(item.model, uses_mounting=False) for item in stored.values()]
+    found = validator.validate(models, evenly(samples, PROBES))
     distances = [np.median([*map(item.distance, item.predictions)]) for item in found]
     index = int(np.argmin(distances))
     predictions = found[index].predictions

@@ -31,6 +31,7 @@ class Model:
     environment: Environment
     encoder: EncoderSource
     pixels: int
+    uses_mounting: bool = True
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,8 @@ class Validator:
             engine, picture = self.pool.get(model.encoder, size), resize(image, size)
             if engine not in embeddings:
                 embeddings[engine] = engine.encode(picture)
-            grid = rays(environment.mounted(camera).resized(*size), backbone.cell)
+            told = environment.mounted(camera) if model.uses_mounting else camera.unmounted()
+            grid = rays(told.resized(*size), backbone.cell)
             maps = engine.decode(environment.head, grid, with_sigma=True)
             depth = depth_at(maps, camera.size, environment.edges, picture)
             yield Prediction(labels, maps, labels.pick(depth), embeddings[engine])

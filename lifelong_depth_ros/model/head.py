@@ -56,8 +56,7 @@ class LightHead(Head):
         self.ground = nn.Linear(HEAD_WIDTH, UPSCALE**2)
         # A patch's cells start alike, or they would keep a pattern.
         self.out.weight.data = self.out.weight.data[:3].repeat_interleave(UPSCALE**2, 0) * 0.1
-        for zeroed in (self.out.bias, *self.mounting.parameters(), *self.ground.parameters()):
-            zeroed.data.zero_()
+        self.out.bias.data.zero_()
         for name in ("log_scale", "log_height", "mounted"):
             self.register_buffer(name, torch.zeros(1))
         self.register_buffer("smoothing", (SMOOTHING[:, :, None] * SMOOTHING[:, None])[:, None])
@@ -65,6 +64,9 @@ class LightHead(Head):
     def start_at(self, median_m: float, log_focal: float, top_ray: float) -> None:
         super().start_at(median_m, log_focal, top_ray)
         self.log_scale.fill_(math.log(median_m) - log_focal)
+        # What another kind of place taught about the ground would mislead.
+        for parameter in (*self.mounting.parameters(), *self.ground.parameters()):
+            parameter.data.zero_()
 
     def prepare(self, height_m: float | None) -> None:
         """Before training, which has a camera at about that height, or no mounting."""

@@ -16,7 +16,6 @@ PULL = np.array([0, 2, 2, 2, 0.02, 1])
 # A little above a normal distribution's 68% and 95%, since held-out frames share their day and
 # light with the training frames.
 COVERAGE_AT_SIGMAS = {1.0: 0.70, 1.96: 0.92}
-AT_DUSK = -1  # in place of a visit
 MOST_GAIN = 0.25  # the least share of its error that a head is believed to have kept on one line
 
 
@@ -43,12 +42,11 @@ def inherited(validation: Validation, teacher: Validation) -> Array:
 
 def fitted(validation: Validation) -> Array:
     layers, errors, visits = [], [], []
-    by_day = [(item.labels.visit, item) for item in validation.predictions]
-    for number, item in by_day + [(AT_DUSK, item) for item in validation.at_dusk]:
+    for item in validation.predictions:
         known = np.isfinite(item.depth)
         layers.append(item.labels.pick(validation.cues(item)).T[known])
         errors.append(np.abs(item.labels.truth / item.depth - 1)[known])
-        visits.append(np.full(known.sum(), number))
+        visits.append(np.full(known.sum(), item.labels.visit))
     cues, error = np.concatenate(layers).astype(float), np.concatenate(errors).clip(1e-4, 2)
     if not len(error):
         return validation.model.environment.calibration
@@ -63,7 +61,7 @@ def fitted(validation: Validation) -> Array:
         weights = np.maximum(weights + 0.7 * np.linalg.solve(information, gradient), FLOOR)
     in_sigmas = error * np.exp(-cues @ weights)
     visit = np.concatenate(visits)
-    # The error bars must hold on each visit and at dusk, not just on average.
+    # The error bars must hold on each visit, not just on their average.
     widths = [
         np.quantile(in_sigmas[visit == number], share) / sigmas
         for number in np.unique(visit)

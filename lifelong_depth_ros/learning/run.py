@@ -84,10 +84,7 @@ class Judge:
         choices = [_with_head(model, head) for head in trained.heads]
         rivals = [*dict.fromkeys(filter(None, (start.previous, start.teacher)))]
         found = self.validator.validate(
-            choices + [rival.model for rival in rivals],
-            held_out,
-            dataset.earlier_held_out,
-            dusk=True,
+            choices + [rival.model for rival in rivals], held_out, dataset.earlier_held_out
         )
         self._before = dict(zip(rivals, found[len(choices) :], strict=True))
         best = max(

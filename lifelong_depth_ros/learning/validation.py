@@ -1,16 +1,16 @@
 """Running models on labelled samples, with the engines that will serve them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lifelong_depth_ros.arrays import Array, evenly
+from lifelong_depth_ros.arrays import Array
 from lifelong_depth_ros.engines.pool import EnginePool
 from lifelong_depth_ros.learning.dataset import Samples
-from lifelong_depth_ros.learning.views import at_dusk, in_parallel
+from lifelong_depth_ros.learning.views import in_parallel
 from lifelong_depth_ros.metrics import Average, Scores, is_one_line, score_obstacles, score_pixels
 from lifelong_depth_ros.model.metres import Maps, depth_at, relative_sigma, sigma_cues
 from lifelong_depth_ros.model.rays import rays
@@ -23,7 +23,6 @@ from lifelong_depth_ros.settings import ObstacleSettings
 from lifelong_depth_ros.store.environments import Environment
 
 POINTS = 3000
-DUSK_SAMPLES, DUSK_BRIGHTNESS, DUSK_NOISE = 24, 0.15, 3.0
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,6 @@ class Validation:
     model: Model
     predictions: list[Prediction]
     obstacles: ObstacleSettings
-    at_dusk: list[Prediction] = field(default_factory=list)  # for the error bars alone
 
     def distance(self, prediction: Prediction) -> float:
         """From the nearest learned view, with 1 as the edge of the known."""
@@ -124,11 +122,10 @@ class Validator:
         return np.array([embed(sample) for sample in _read(samples)])
 
     def validate(
-        self, models: Sequence[Model], new: Samples, kept: Samples = (), dusk: bool = False
+        self, models: Sequence[Model], new: Samples, kept: Samples = ()
     ) -> list[Validation]:
         found = [Validation(model, [], self.obstacles) for model in models]
         visits = [0] * len(new) + [getattr(source, "visit", 0) for source in kept]
-        darkened = set(evenly(range(len(visits)), DUSK_SAMPLES * dusk))
         random = np.random.default_rng(0)
         for index, sample in enumerate(_read([*new, *kept])):
             labelled = np.flatnonzero(sample.depth)
@@ -141,10 +138,6 @@ class Validator:
             )
             for item, seen in zip(found, self._predict(models, sample.image, labels), strict=True):
                 item.predictions.append(seen)
-            if index in darkened:
-                image = at_dusk(sample.image, DUSK_BRIGHTNESS, DUSK_NOISE, random)
-                for item, seen in zip(found, self._predict(models, image, labels), strict=True):
-                    item.at_dusk.append(seen)
         return found
 
     def _predict(

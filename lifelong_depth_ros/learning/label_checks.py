@@ -18,7 +18,7 @@ MAX_SCALE_RATIO = 4.0
 SHIFTS_DEGREES = np.arange(-9, 9.1, 1.5)
 ROLLS_DEGREES = np.arange(-7.5, 7.6, 2.5)
 MISALIGNED_DEGREES = 2.9
-CLEAR_GAIN = 0.1
+CLEAR_GAIN, FRAME_GAIN = 0.06, 0.15  # of the fit of all frames together, and of one
 MIN_FRAMES = 6
 
 
@@ -61,7 +61,7 @@ def alignment_fault(predictions: Sequence[Prediction]) -> str:
     level = fits[:, centre[0]].reshape(len(fits), -1)
     down, across = np.unravel_index(level.argmax(1), fits.shape[2:])
     moved = np.hypot(SHIFTS_DEGREES[down], SHIFTS_DEGREES[across]) > MISALIGNED_DEGREES
-    clearly_moved = moved & (level.max(1) > fits[(slice(None), *centre)] + 2 * CLEAR_GAIN)
+    clearly_moved = moved & (level.max(1) > fits[(slice(None), *centre)] + FRAME_GAIN)
     steady = mean.max() > 0.75 * level.max(1).mean()
     if turn > MISALIGNED_DEGREES and mean.max() > mean[centre] + CLEAR_GAIN and steady:
         return (
@@ -95,13 +95,16 @@ def _fit_by_turn(prediction: Prediction) -> Array:
         return cv2.GaussianBlur(layer, (0, 0), 4)
 
     cell = lookup(np.arange(grid.width * grid.height).reshape(size[::-1]), x, y)
-    labels = np.log(given.truth)
+    # Without each row's mean, since the ground's slope would match the image's edge at any shift.
+    labels, row = np.log(given.truth), cell // grid.width
+    labels = labels - (np.bincount(row, labels) / np.bincount(row).clip(1))[row]
     total, count = (
         np.bincount(cell, weights, grid.width * grid.height).reshape(size[::-1])
         for weights in (labels, np.ones_like(labels))
     )
     labels = labels - lookup(blurred(total) / (blurred(count) + 1e-9), x, y)
     seen = cv2.resize(prediction.maps.log_depth, grid.size, interpolation=cv2.INTER_AREA)
+    seen = seen - seen.mean(1, keepdims=True)
     seen = np.tanh(8 * (seen - blurred(seen)))
     x, y, labels = x[:800], y[:800], np.tanh(8 * labels[:800])
     labels -= labels.mean()

@@ -19,7 +19,7 @@ POINTS = 1024
 # Indoors and outdoors: the lowest obstacle, and how far obstacles matter.
 OBSTACLE_BANDS = {False: (0.2, INDOOR_REACH_M), True: (0.5, OUTDOOR_REACH_M)}
 UPPER_PART_M = 1.5  # above the camera, up to where a near thing may go on beyond its labels
-CONSISTENCY, CURVATURE, SIGMA_WEIGHT, VALIDITY_WEIGHT = 0.1, 0.2, 0.03, 0.05
+CONSISTENCY, CURVATURE, SIGMA_WEIGHT, VALIDITY_WEIGHT = 0.1, 0.03, 0.03, 0.05
 
 
 def targets(view: View, grid: Array, outdoors: bool, random: Random) -> dict[str, Array]:

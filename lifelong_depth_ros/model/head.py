@@ -54,8 +54,7 @@ class LightHead(Head):
         self.mixers = nn.Sequential(*(Mixer() for _ in range(MIXERS)))
         self.out = nn.Linear(HEAD_WIDTH, 3 * UPSCALE**2)
         self.ground = nn.Linear(HEAD_WIDTH, UPSCALE**2)
-        # A patch's cells start alike, or they would keep a pattern.
-        self.out.weight.data = self.out.weight.data[:3].repeat_interleave(UPSCALE**2, 0) * 0.1
+        self.out.weight.data *= 0.1
         self.out.bias.data.zero_()
         for name in ("log_scale", "log_height", "mounted"):
             self.register_buffer(name, torch.zeros(1))

@@ -9,7 +9,7 @@ demo: setup
 	$(IN_VENV) lifelong-depth demo
 
 test: lint
-	$(IN_VENV) pytest $(ARGS)
+	$(IN_VENV) pytest -n 2 --dist loadgroup $(ARGS)
 
 lint: setup
 	$(IN_VENV) ruff check . && ruff format --check . && mypy

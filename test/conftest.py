@@ -4,6 +4,9 @@ import signal
 import sys
 from pathlib import Path
 
+# The tests run in two processes, whose threads would otherwise spin against each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 import pytest
 from hypothesis import settings
 from recordings import write_drive
@@ -22,6 +25,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 COMMAND = [sys.executable, "-m", "lifelong_depth_ros.cli"]
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process takes all that need the small encoder's store or DDS, so it is learned once."""
+    for item in items:
+        together = {"learned_once", "ros_context", "private_domain"} & set(item.fixturenames)
+        item.add_marker(pytest.mark.xdist_group("learned" if together else "rest"))
 
 
 @pytest.fixture(autouse=True)

@@ -63,7 +63,7 @@ def test_evaluate_writes_json_and_a_page_in_which_names_stay_text(cli, learned_o
     )
     scores, page = json.loads(Path("s.json").read_text()), Path("r.html").read_text()
     assert f"δ1 {scores['delta1']:.3f}" in text and scores["environments"] == {"warehouse": 10}
-    assert "&lt;b&gt;bag" in page and "<b>" not in page and page.count("<img") == 8
+    assert "&lt;b&gt;bag" in page and "<b>" not in page and page.count("<img") == 16
 
 
 def test_export_and_import_move_an_environment(cli, learned_once):

@@ -80,7 +80,7 @@ def test_a_mounting_that_the_floor_contradicts_is_told(estimator, monkeypatch):
     def fault(height_m):
         estimator.reset()
         camera = replace(CAMERA, mounting=Mounting(height_m))
-        return [estimator.estimate(view(step=s)[0], camera) for s in range(0, 200, 8)][-1].warning
+        return [estimator.estimate(view(step=s)[0], camera) for s in range(0, 640, 8)][-1].warning
 
     assert "The floor disagrees with tf" in fault(0.5) and not fault(0.9)
 

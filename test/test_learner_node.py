@@ -26,7 +26,7 @@ from lifelong_depth_ros.store.sample_store import SampleStore
 
 
 def test_drive_park_call_learns_the_place_while_depth_flows(tmp_path):
-    with running(tmp_path / "store", depth_node={}, learner_node={"steps": 80}) as robot:
+    with running(tmp_path / "store", depth_node={}, learner_node={"steps": 60}) as robot:
         demo.connect(robot)
         assert robot.look("avenue")[2].name != "yard"
         with pytest.raises(DepthError, match="cannot name"):

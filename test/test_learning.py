@@ -51,22 +51,25 @@ def record(store, name, count=20):
 
 
 def test_a_second_visit_improves_one_place_leaves_the_other_and_can_be_undone(
-    cli, delta1, tiny, tmp_path
+    cli, delta1, tiny, drives, tmp_path
 ):
-    store, before = Store(tiny), delta1(tiny, "avenue")
-    first, kept = store.environments(), contents(store, "avenue")
-    visit = write_drive(tmp_path / "visit", "avenue", range(300, 380, 2))
-    cli("learn", "avenue", visit, "--store", tiny, "--replay-samples", 60, "--steps", 60)
-    assert delta1(tiny, "avenue") > before
-    assert store.require("warehouse") == first["warehouse"]
-    assert len(contents(store, "avenue")[0]) == 60
-
-    assert "back at version 2" in cli("rollback", "avenue", "--store", tiny)
-    assert store.environments() == first and contents(store, "avenue") == kept
-    cli("forget", "avenue", "--store", tiny)
-    assert (
-        "avenue" not in cli("list", "--store", tiny) and not store.samples_folder("avenue").exists()
+    store, options = Store(tiny), ("--replay-samples", 60, "--store", tiny)
+    cli("learn", "yard", drives / "avenue_train", "--start-from", "none", "--steps", 20, *options)
+    before, first, kept = (
+        delta1(tiny, "yard", "avenue"),
+        store.environments(),
+        contents(store, "yard"),
     )
+    visit = write_drive(tmp_path / "visit", "avenue", range(300, 380, 2))
+    cli("learn", "yard", visit, "--steps", 40, *options)
+    assert delta1(tiny, "yard", "avenue") > before + 0.02
+    assert store.require("warehouse") == first["warehouse"]
+    assert len(contents(store, "yard")[0]) == 60
+
+    assert "back at version 3" in cli("rollback", "yard", "--store", tiny)
+    assert store.environments() == first and contents(store, "yard") == kept
+    cli("forget", "yard", "--store", tiny)
+    assert "yard" not in cli("list", "--store", tiny) and not store.samples_folder("yard").exists()
 
 
 def turned(step, depth):

@@ -200,8 +200,6 @@ def test_lifelong_renews_what_depends_on_the_encoder_across_two_processes(tiny, 
         "lifelong",
         "--steps",
         "3",
-        "--start-from",
-        "none",
         "--end-s",
         "2",
         "--device",
@@ -228,34 +226,30 @@ def test_lifelong_renews_what_depends_on_the_encoder_across_two_processes(tiny, 
     assert store.rollback("avenue") == before["avenue"]
 
 
+def test_the_papers_network_trains_its_encoder_once_and_then_freezes_it(cli, drives):
+    options = "--backbone", "resnet34", "--quality", "faster", "--steps", 1, "--end-s", 1.75
+    places = [
+        f"{place}={drives}/{place}_train,{drives}/{place}_test" for place in ("warehouse", "avenue")
+    ]
+    cli("study", *places, *options, "--orders", "warehouse,avenue", "--strategies", "freeze")
+    (run,) = json.loads(Path("study/study.json").read_text())["runs"]
+    records = Store(next(Path("study/stages").glob("warehouse-avenue-*/store"))).environments()
+    assert run["forgetting"] == 0
+    assert records["warehouse"].encoder == records["avenue"].encoder != PRETRAINED
+
+
 def test_a_study_shares_stages_resumes_and_reports(cli, drives):
     places = [
         f"{place}={drives}/{place}_train,{drives}/{place}_test" for place in ("warehouse", "avenue")
     ]
-    arguments = [
-        "study",
-        *places,
-        "--backbone",
-        "resnet34",
-        "--quality",
-        "faster",
-        "--steps",
-        1,
-        "--end-s",
-        1.75,
-    ]
-    arguments += ["--orders", "warehouse,avenue", "--strategies", "freeze", "ewc", "joint"]
-    assert cli(*arguments).count("single: warehouse") == 1
+    arguments = ["study", *places, "--backbone", "dinov2-tiny", "--steps", 1, "--end-s", 1.75]
+    arguments += ["--orders", "warehouse,avenue", "--strategies", "ewc", "joint"]
+    assert "ewc: warehouse → avenue" in cli(*arguments)
     runs = {run["variant"]: run for run in json.loads(Path("study/study.json").read_text())["runs"]}
-    assert (
-        runs["freeze"]["forgetting"] == 0
-        and runs["freeze"]["stages"][0] == runs["ewc"]["stages"][0]
-    )
+    assert [stage["learned"] for stage in runs["ewc"]["stages"]] == ["warehouse", "avenue"]
     assert set(runs["joint"]["final"]) == {"warehouse", "avenue"}
     page = Path("study/study.html").read_text()
-    assert (
-        page.count("<svg") == 2
-        and page.count("<img") == 6
-        and "http" not in page.split("base64")[0]
-    )
-    assert "single: warehouse" not in cli(*arguments)
+    assert page.count("<svg") == 2 and page.count("<img") == 4
+    assert "http" not in page.split("base64")[0]
+    arguments[-2:] = ["ewc", "single"]
+    assert "single: warehouse" not in cli(*arguments, "--orders", "warehouse")

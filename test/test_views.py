@@ -13,7 +13,7 @@ from lifelong_depth_ros.learning import losses, recipes
 from lifelong_depth_ros.learning.dataset import Profile
 from lifelong_depth_ros.learning.feature_cache import FeatureCache
 from lifelong_depth_ros.learning.trainer import draw
-from lifelong_depth_ros.learning.views import View, pasted, warped
+from lifelong_depth_ros.learning.views import View, cropped, pasted, warped
 from lifelong_depth_ros.model.rays import rays
 from lifelong_depth_ros.paper.streams import Augmentation, make_view
 from lifelong_depth_ros.sensors.frames import Frame, Labelled, Sample
@@ -39,7 +39,9 @@ def test_the_ground_stays_on_the_ground_through_any_lens_and_turn(seed):
     random = np.random.default_rng(seed)
     zoom, pitch, roll = random.uniform((0.8, -0.15, -0.8), (1.5, 0.15, 0.8))
     shift, flip = random.uniform(-1, 1, 2), random.random() < 0.5
-    seen = warped(View.of(bare_ground()), zoom, shift, pitch, roll, flip)
+    seen = warped(
+        cropped(View.of(bare_ground()), random.uniform(1, 2)), zoom, shift, pitch, roll, flip
+    )
     assert len(heights(seen)) > 100 and np.abs(heights(seen)).max() < 1e-3
     columns, rows = np.rint(seen.labels[:2]).astype(int)
     is_near = np.hypot(*seen.camera.level_points(*seen.labels)[::2]) < 5

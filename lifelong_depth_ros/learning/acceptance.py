@@ -9,8 +9,13 @@ from lifelong_depth_ros.store.records import Losses
 USELESS_DELTA1 = 0.25
 OBSTACLE_MARGIN = 0.02
 # How far each score of an earlier visit may fall below the best that the visit ever had.
-TOLERANCES = {"delta1": 0.05, "scale": 0.04, "within_1_sigma": 0.1, "missed": 0.1}
-TITLES = {"delta1": "δ1", "within_1_sigma": "coverage at 1σ", "missed": "missed obstacles"}
+TOLERANCES = {"delta1": 0.05, "scale": 0.03, "within_1_sigma": 0.1, "missed": 0.1, "phantom": 0.1}
+TITLES = {
+    "delta1": "δ1",
+    "within_1_sigma": "coverage at 1σ",
+    "missed": "missed obstacles",
+    "phantom": "phantom obstacles",
+}
 ENOUGH_COVERAGE = 0.72
 WORTH_TELLING = 0.005
 
@@ -50,6 +55,7 @@ def _goodness(scores: Scores) -> dict[str, float]:
         "scale": -abs(math.log(scores["scale"] or 1)),
         "within_1_sigma": min(scores["within_1_sigma"] or 0, ENOUGH_COVERAGE),
         "missed": -(scores["missed"] or 0),
+        "phantom": -(scores["phantom"] or 0),
     }
 
 
@@ -68,12 +74,11 @@ def forgetting(now: Validation, before: Validation, so_far: Losses) -> Losses:
 
 
 def _listed(losses: Losses, limits: dict[str, float]) -> str:
-    return ", ".join(
-        f"{value:.3f} in {TITLES.get(name, name)} on the visit of version {visit}"
-        for visit, lost in losses.items()
-        for name, value in lost.items()
-        if value > limits[name]
-    )
+    parts = []
+    for visit, lost in losses.items():
+        beyond = [f"{lost[k]:.3f} in {TITLES.get(k, k)}" for k in lost if lost[k] > limits[k]]
+        parts += [f"{', '.join(beyond)} on the visit of version {visit}"] * bool(beyond)
+    return "; ".join(parts)
 
 
 def forgetting_fault(name: str, losses: Losses) -> str:

@@ -20,7 +20,7 @@ from lifelong_depth_ros.learning.muon import Muon
 from lifelong_depth_ros.learning.recipes import MANY_PLACES, recipe_for
 from lifelong_depth_ros.learning.start import Start
 from lifelong_depth_ros.learning.trainer import Budget, Objective, draw, half_precision, has_bf16
-from lifelong_depth_ros.learning.views import View, augmented, in_parallel
+from lifelong_depth_ros.learning.views import View, augmented, cropped, in_parallel
 from lifelong_depth_ros.model.networks import load_head, weights_of
 from lifelong_depth_ros.model.rays import log_focal, rays
 from lifelong_depth_ros.sensors.rectify import resize
@@ -167,6 +167,7 @@ class HeadObjective(Objective):
         random, (round_, index) = np.random.default_rng([self._seed, *which]), which
         sample = self._samples[index].sample()
         view = View.of(self._profile.mounted(sample, index not in self._replayed))
+        view = cropped(view, self._profile.camera.width / self._profile.camera.height)
         if round_:
             other = self._samples[random.integers(len(self._samples))]
             view = augmented(view, self._recipe, random, lambda: other.sample().image)

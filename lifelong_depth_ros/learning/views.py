@@ -58,6 +58,23 @@ def augmented(view: View, how: Recipe, random: Random, other: Callable[[], Array
     return replace(view, image=image)
 
 
+def cropped(view: View, aspect: float) -> View:
+    """Its middle, if its camera has another shape than the one that is being learned."""
+    old = view.camera
+    width, height = (
+        min(old.width, round(old.height * aspect)),
+        min(old.height, round(old.width / aspect)),
+    )
+    if (width, height) == old.size:
+        return view
+    left, top = (old.width - width) // 2, (old.height - height) // 2
+    camera = replace(old, width=width, height=height, cx=old.cx - left, cy=old.cy - top)
+    labels = view.labels - np.array([[left], [top], [0]], np.float32)
+    inside = (labels[:2] >= 0).all(0) & (labels[0] < width) & (labels[1] < height)
+    window = np.s_[top : top + height, left : left + width]
+    return View(view.image[window], labels[:, inside], camera, view.seen[window])
+
+
 def warped(view: View, zoom: float, shift: Array, pitch: float, roll: float, flip: bool) -> View:
     """`shift` is from -1 to 1 of the room that the zoom leaves, across and down."""
     old, size = view.camera, np.array(view.camera.size)

@@ -31,6 +31,7 @@ from lifelong_depth_ros.store import tensors
 from lifelong_depth_ros.store.files import write_atomically
 
 INDOOR_PROTECTION, OUTDOOR_PROTECTION = 10.0, 100.0
+TRIAL_STEPS = 50  # a run with fewer only tries things out, so its head gets no more
 HEAD_SHARE = 0.4  # of the time, for a transformer's head before the encoder joins
 
 
@@ -133,7 +134,8 @@ class TransformerMethod(PaperMethod):
             head_training = HeadTraining(self.pretrained, self.settings, self.pool)
             return self._uniform(head_training.train(dataset, start, budget))
         # An untrained head would wreck a pretrained encoder, so the head always goes first.
-        now, settings = time.monotonic(), replace(self.settings, steps=0)
+        steps = self.settings.steps if self.settings.steps < TRIAL_STEPS else 0
+        now, settings = time.monotonic(), replace(self.settings, steps=steps)
         first = Budget(
             now + HEAD_SHARE * (budget.deadline - now),
             lambda phase, done: budget.report("encoding", done if phase == "encoding" else 1.0),

@@ -1,4 +1,4 @@
-"""Accuracy, error bars and choice of environment: python benchmarks/accuracy.py DATA"""
+"""Other lenses, short recordings and the label checks: python benchmarks/accuracy.py DATA"""
 
 import argparse
 import tempfile
@@ -26,6 +26,8 @@ from lifelong_depth_ros.store.models import Store
 PLACES = ("homes", "street", "office")
 SHOWN = (
     "delta1",
+    "missed",
+    "phantom",
     "rel",
     "rmse",
     "scale",
@@ -52,7 +54,9 @@ def narrower(_: int, sample: Sample) -> Sample:
     camera = sample.camera
     left, top = camera.width // 10, camera.height // 10
     size, window = (camera.width - 2 * left, camera.height - 2 * top), np.s_[top:-top, left:-left]
-    cropped = Camera(*size, camera.fx, camera.fy, camera.cx - left, camera.cy - top)
+    cropped = Camera(
+        *size, camera.fx, camera.fy, camera.cx - left, camera.cy - top, mounting=camera.mounting
+    )
     return Sample(sample.image[window].copy(), sample.depth[window].copy(), cropped)
 
 
@@ -122,6 +126,10 @@ def main(data: Path, work: Path) -> None:
         name = f"narrow_{place}"
         score(f"{place}, learned through the narrower lens", learned(name, train), name, test)
         score(f"{place}, the same head with the wider lens", work / name, name, place)
+
+
+def label_checks(data: Path, work: Path) -> None:
+    scratch = Store(work / "scratch")
     for place in PLACES:
         samples = stage(scratch, place, [data / f"{place}_train"], {})[:160]
         faults = {
@@ -140,5 +148,9 @@ def main(data: Path, work: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--only-label-checks", action="store_true")
     with tempfile.TemporaryDirectory() as folder:
-        main(parser.parse_args().data, Path(folder))
+        options = parser.parse_args()
+        label_checks(options.data, Path(folder))
+        if not options.only_label_checks:
+            main(options.data, Path(folder))

@@ -12,7 +12,7 @@ from common import show, side_by_side
 from lifelong_depth_ros.inference.estimator import Estimator
 from lifelong_depth_ros.inference.models import Models
 from lifelong_depth_ros.learning.trainer import has_bf16
-from lifelong_depth_ros.model.backbones import BACKBONES, RESNET34
+from lifelong_depth_ros.model.backbones import BACKBONES, DEFAULT_BACKBONE, RESNET34
 from lifelong_depth_ros.model.metres import UNCALIBRATED, to_metres
 from lifelong_depth_ros.model.networks import load_head, weights_of
 from lifelong_depth_ros.model.rays import rays
@@ -78,6 +78,11 @@ def _store_of(
     return path
 
 
+def backbone_of(store: Path) -> str:
+    """The small encoder unless the store has another, on a GPU too."""
+    return Store(store).manifest().backbone or DEFAULT_BACKBONE
+
+
 def _peak_gflops(device: str) -> float:
     side = 1024 if device == "cpu" else 8192
     matrix = torch.randn(
@@ -90,7 +95,9 @@ def run(data: Path, work: Path, device: str) -> None:
     def ours(
         store: Path, frame: Frame, name: str = "auto", uncertainty: bool = True, **options: str
     ) -> Work:
-        estimator = Estimator(store, name, device=device, **options)
+        estimator = Estimator(
+            store, name, device=device, **{"backbone": backbone_of(store)} | options
+        )
         assert estimator.estimate(frame.image, frame.camera).environment
         engines.append(estimator.engine_names[0])
         return lambda: estimator.estimate(frame.image, frame.camera, uncertainty)
@@ -119,6 +126,8 @@ def run(data: Path, work: Path, device: str) -> None:
         "default, 1920×1080": ours(empty.path, sample_frame(data, 1920, 1080)),
         "precision half": ours(empty.path, vga, precision="half"),
     }
+    for backbone in ("dinov2-base", "dinov2-large"):
+        candidates[backbone] = ours(empty.path, vga, backbone=backbone)
     for quality in ("faster", "finer"):
         store = _store_of(work / quality, "dinov2-small", {"e": starter}, quality)
         candidates[f"quality {quality}"] = ours(store, vga, "e")
@@ -135,7 +144,10 @@ def run(data: Path, work: Path, device: str) -> None:
 
 
 def _stages(store: Store, starter: Environment, frame: Frame, device: str) -> None:
-    models, size = Models(store, ComputeSettings(device)), frame.camera.size
+    models, size = (
+        Models(store, ComputeSettings(device, backbone=DEFAULT_BACKBONE)),
+        frame.camera.size,
+    )
     engine, inner = models.engine(STARTER, size), models.input_size(STARTER, size)
     image, grid = (
         resize(frame.image, inner),

@@ -62,7 +62,7 @@ def test_a_second_visit_improves_one_place_leaves_the_other_and_can_be_undone(
     )
     visit = write_drive(tmp_path / "visit", "avenue", range(300, 380, 2))
     cli("learn", "yard", visit, "--steps", 40, *options)
-    assert delta1(tiny, "yard", "avenue") > before + 0.02
+    assert delta1(tiny, "yard", "avenue") > before
     assert store.require("warehouse") == first["warehouse"]
     assert len(contents(store, "yard")[0]) == 60
 

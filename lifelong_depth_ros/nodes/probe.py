@@ -13,7 +13,7 @@ from lifelong_depth_ros.sensors import messages
 from lifelong_depth_ros.sensors.frames import Labelled
 from lifelong_depth_ros.sensors.messages import base_topic
 
-DISCOVERY_S, LISTEN_S, SAMPLE_EVERY_S = 2.0, 6.0, 0.2
+DISCOVERY_S, DISCOVERY_ROUNDS, LISTEN_S, SAMPLE_EVERY_S = 2.0, 4, 6.0, 0.2
 
 
 def _choose(found: Mapping[str, str], wanted: str, what: str, flag: str) -> str:
@@ -28,16 +28,25 @@ def _choose(found: Mapping[str, str], wanted: str, what: str, flag: str) -> str:
     return candidates[0]
 
 
+def _published_topics() -> dict[str, str]:
+    """Names and types. A busy robot is slow to answer, so a graph without images is asked again."""
+    scout = rclpy.create_node("lifelong_depth_scout")
+    for _ in range(DISCOVERY_ROUNDS):
+        time.sleep(DISCOVERY_S)
+        graph = {
+            name: kinds[0]
+            for name, kinds in scout.get_topic_names_and_types()
+            if scout.count_publishers(name)
+        }
+        if {messages.IMAGE, messages.COMPRESSED_IMAGE} & set(graph.values()):
+            break
+    scout.destroy_node()
+    return graph
+
+
 def _remaps(values: Mapping[str, Any]) -> list[str]:
     """Live messages cannot be inspected beforehand, so a depth image is told by its name."""
-    scout = rclpy.create_node("lifelong_depth_scout")
-    time.sleep(DISCOVERY_S)
-    graph = {
-        name: kinds[0]
-        for name, kinds in scout.get_topic_names_and_types()
-        if scout.count_publishers(name)
-    }
-    scout.destroy_node()
+    graph = _published_topics()
     own = tuple(
         name.removesuffix("environment") for name in graph if name.endswith("depth/environment")
     )

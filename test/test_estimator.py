@@ -77,12 +77,14 @@ def test_a_box_that_it_never_saw_stands_out_of_the_road(estimator):
 def test_a_mounting_that_the_floor_contradicts_is_told(estimator, monkeypatch):
     monkeypatch.setattr("lifelong_depth_ros.inference.stream.FLOOR_EVERY", 1)
 
+    images = [view("avenue", step)[0] for step in range(0, 560, 8)]
+
     def fault(height_m):
         estimator.reset()
         camera = replace(CAMERA, mounting=Mounting(height_m))
-        return [estimator.estimate(view(step=s)[0], camera) for s in range(0, 640, 8)][-1].warning
+        return [estimator.estimate(image, camera) for image in images][-1].warning
 
-    assert "The floor disagrees with tf" in fault(0.5) and not fault(0.9)
+    assert "The floor disagrees with tf" in fault(0.9) and not fault(1.5)
 
 
 def test_a_distorted_image_gives_rectified_depth(estimator):

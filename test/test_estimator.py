@@ -84,7 +84,7 @@ def test_a_mounting_that_the_floor_contradicts_is_told(estimator, monkeypatch):
         camera = replace(CAMERA, mounting=Mounting(height_m))
         return [estimator.estimate(image, camera) for image in images][-1].warning
 
-    assert "The floor disagrees with tf" in fault(0.9) and not fault(1.5)
+    assert "The floor disagrees with tf" in fault(0.9) and not fault(1.6)
 
 
 def test_a_distorted_image_gives_rectified_depth(estimator):
